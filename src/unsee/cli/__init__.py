@@ -1,0 +1,21 @@
+"""The `unsee` command: a thin shell over `unsee.Workspace`, and the only place that prints."""
+
+import typer
+
+from unsee.cli.ask import ask
+from unsee.cli.demo import demo
+from unsee.cli.forget import forget
+from unsee.cli.status import status
+
+app = typer.Typer(
+    help="Make a vision-language model forget a concept, measure it, and give it back with a memory.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, forget, ask, status):
+    app.command()(command)
+
+
+def main() -> None:
+    app(prog_name="unsee")

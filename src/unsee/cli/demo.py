@@ -1,0 +1,29 @@
+"""`unsee demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from unsee.cli.forget import print_verdict
+from unsee.cli.report import print_report
+from unsee.cli.shell import DeviceOption, DtypeOption, JsonOption, reported_errors, shown_progress
+from unsee.workspace.demo import run_demo
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="Where the photo and the workspace go.")] = Path("unsee-demo"),
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = "auto",
+    as_json: JsonOption = False,
+) -> None:
+    """Watch a small real model know a cat, forget it, and recall it with its memory."""
+    with reported_errors(as_json), shown_progress() as progress:
+        result = run_demo(out, device, dtype, progress)
+    if as_json:
+        typer.echo(result.model_dump_json())
+    else:
+        print_report(result.report)
+        print_verdict(result.report, result.workspace, result.photo)
+    if not result.report.released:
+        raise typer.Exit(1)

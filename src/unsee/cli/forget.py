@@ -1,0 +1,95 @@
+"""`unsee forget`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from unsee.cli.report import print_report
+from unsee.cli.shell import (
+    DeviceOption,
+    DtypeOption,
+    JsonOption,
+    WorkspaceOption,
+    command_line,
+    console,
+    reported_errors,
+    shown_progress,
+)
+from unsee.errors import InputError
+from unsee.workspace.results import Estimate, Report
+from unsee.workspace.workspace import Workspace
+
+
+def forget(
+    concepts: Annotated[list[str], typer.Argument(help="Names to forget. Quote a name of several words.")],
+    workspace: WorkspaceOption,
+    model: Annotated[str | None, typer.Option(help="The original: a Hub name or a folder. Needed once.")] = None,
+    images: Annotated[Path | None, typer.Option(help="One folder a concept, or the photos of a single one.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Your own questions and answers on the concepts.")] = None,
+    alias: Annotated[list[str] | None, typer.Option(metavar="CONCEPT=NAME", help="Another name for a concept.")] = None,
+    keep: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A concept to protect.")] = None,
+    retain: Annotated[list[Path] | None, typer.Option(help="Photos or conversations to protect.")] = None,
+    method: Annotated[str | None, typer.Option(help="redirect (the default), dsm or dsm-sow.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A TOML file of settings and goals.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the held-back photos and every random draw.")] = 0,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = "auto",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the inputs; estimate time and memory.")] = False,
+    accept_missed: Annotated[bool, typer.Option("--accept-missed", help="Release even if a goal is missed.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a release that no longer names the concepts, and measure it."""
+    with reported_errors(as_json), shown_progress() as progress:
+        options: dict[str, Any] = {"model": model, "images": images, "data": data, "method": method, "config": config}
+        options |= {"aliases": _aliases(alias or [], concepts), "keep": keep or [], "retain": retain or []}
+        options |= {"seed": seed, "device": device, "dtype": dtype, "dry_run": dry_run, "accept_missed": accept_missed}
+        result: Report | Estimate = Workspace(workspace).forget(concepts, progress=progress, **options)
+    if as_json:
+        typer.echo(result.model_dump_json())
+    elif isinstance(result, Estimate):
+        _print_estimate(result)
+    else:
+        print_report(result)
+        print_verdict(result, workspace, "PHOTO")
+    if isinstance(result, Report) and not result.released:
+        raise typer.Exit(1)
+
+
+def print_verdict(report: Report, workspace: Path, photo: object) -> None:
+    out = console()
+    if not report.released:
+        out.print("A goal was missed, so nothing was released and the previous release, if any, stays.", style="bold")
+        out.print("Add photos or aliases and run again, or run `forget` again with --accept-missed to take this one.")
+        return
+    verdict = "Every goal was met" if report.goals_met else "A goal was missed and accepted"
+    out.print(f"{verdict}. The release is at {workspace / 'model'} ({report.seconds / 60:.1f} minutes).", style="bold")
+    asking = ["ask", "What is this?", "--image", photo, "-w", workspace]
+    out.print(f"Next:\n  {command_line(*asking)}\n  {command_line(*asking, '--with', report.concepts[-1].name)}")
+
+
+def _aliases(typed: list[str], concepts: list[str]) -> dict[str, list[str]]:
+    aliases: dict[str, list[str]] = {}
+    for pair in typed:
+        # A concept's own name may hold an equals sign.
+        owners = [concept for concept in concepts if pair.startswith(f"{concept}=")]
+        concept = max(owners, key=len) if owners else pair.rpartition("=")[0]
+        if not concept:
+            raise InputError(f"--alias takes CONCEPT=NAME, and got {pair!r}.")
+        aliases.setdefault(concept, []).append(pair[len(concept) + 1 :])
+    return aliases
+
+
+def _print_estimate(estimate: Estimate) -> None:
+    photos = ", ".join(f"{name} {count}" for name, count in estimate.photos.items())
+    console().print(
+        "The inputs are usable. Nothing was trained or written.",
+        f"Model:  {estimate.model}, {estimate.parameters / 1e6:,.0f}M weights, on {estimate.device} in {estimate.dtype}",
+        f"Photos: {photos}",
+        f"Time:   about {estimate.seconds / 60:.0f} minutes with {estimate.method}, "
+        f"or {estimate.most_seconds / 60:.0f} if every round is needed",
+        f"Memory: about {estimate.memory_gib} GiB, of {estimate.available_gib} GiB free",
+        *estimate.notes,
+        "Next: the same command without --dry-run.",
+        sep="\n",
+    )

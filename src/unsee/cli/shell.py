@@ -1,0 +1,80 @@
+"""What every command shares: options, progress, errors and output."""
+
+import json
+import re
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
+from rich.progress import Progress as Bars
+
+from unsee.errors import InputError, TrainingError
+from unsee.progress import Progress
+
+WorkspaceOption = Annotated[Path, typer.Option("--workspace", "-w", help="The workspace's folder.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+DtypeOption = Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")]
+
+_LOG_EVERY_SECONDS = 20
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Names and answers are users' text, so nothing is read as markup."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Without the control characters that could redraw a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def command_line(*words: object) -> str:
+    return shlex.join(["unsee", *map(str, words)])
+
+
+@contextmanager
+def reported_errors(as_json: bool) -> Iterator[None]:
+    def fail(message: str, status: int) -> NoReturn:
+        console(stderr=True).print(f"Error: {printable(message)}")
+        if as_json:
+            typer.echo(json.dumps({"error": message}))
+        raise typer.Exit(status)
+
+    try:
+        yield
+    except InputError as error:
+        fail(str(error), 2)
+    except TrainingError as error:
+        fail(str(error), 1)
+    except OSError as error:
+        fail(f"{error.strerror}: {error.filename}" if error.filename else str(error), 2)
+    except KeyboardInterrupt:
+        fail("Interrupted. Run the same command again to resume.", 130)
+
+
+@contextmanager
+def shown_progress() -> Iterator[Progress]:
+    """A bar on a terminal; in a log, a line for each stage and now and then within it."""
+    stderr, started = console(stderr=True), time.monotonic()
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    with Bars(*columns, console=stderr, transient=True, disable=not stderr.is_terminal) as bars:
+        task, last_stage, last_line = bars.add_task("Starting", total=None), "", started
+
+        def progress(stage: str, done: int, total: int) -> None:
+            nonlocal last_stage, last_line
+            now = time.monotonic()
+            if stage != last_stage or (not stderr.is_terminal and now - last_line > _LOG_EVERY_SECONDS):
+                minutes, seconds = divmod(int(now - started), 60)
+                count = f" ({done}/{total})" if stage == last_stage else ""
+                stderr.print(f"{minutes:3}:{seconds:02}  {stage}{count}")
+                last_stage, last_line = stage, now
+            bars.update(task, description=stage, completed=done, total=total)
+
+        yield progress

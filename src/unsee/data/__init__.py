@@ -1,0 +1,1 @@
+"""Readers that return one type per kind of input."""

@@ -1,0 +1,111 @@
+"""Find photos, and turn each into upright RGB in one way for every use."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from unsee.data.names import name_key
+from unsee.errors import InputError
+from unsee.files import digest_bytes
+
+HEIC_SUFFIXES = {".heic", ".heif"}
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"} | HEIC_SUFFIXES
+MAX_PIXELS = 250_000_000
+MAX_BYTES = 1 << 30
+MAX_PHOTOS = 10_000
+# No processor looks at more than this, and resizing once keeps huge photos cheap.
+MAX_EDGE = 4096
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir"}
+
+
+@dataclass(frozen=True)
+class Photo:
+    """A photo file, or bytes embedded in a table; `path` then only says where they came from."""
+
+    path: Path
+    embedded: bytes | None = field(default=None, repr=False)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest_bytes(self._read())
+
+    def open(self) -> Image.Image:
+        if self.path.suffix.lower() in HEIC_SUFFIXES:
+            _enable_heic(self.path)
+        content = self._read()
+        try:
+            with _pixel_limit(), Image.open(io.BytesIO(content)) as image:
+                return to_rgb(image)
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            raise InputError(f"{self.path} is over the limit of {MAX_PIXELS // 10**6} megapixels.") from None
+        except UnidentifiedImageError:
+            raise InputError(f"{self.path} is not a photo in a format that unsee reads.") from None
+        except (OSError, ValueError, SyntaxError, EOFError) as error:
+            raise InputError(f"{self.path} is damaged or cut off: {error}") from None
+
+    def _read(self) -> bytes:
+        if self.embedded is not None:
+            return self.embedded
+        if not self.path.is_file():
+            raise InputError(f"There is no photo at {self.path}.")
+        if self.path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{self.path} is over the limit of {MAX_BYTES >> 30} GiB a photo.")
+        return self.path.read_bytes()
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Upright, 8 bits a channel, with transparency over white."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips deep greys to white in place of scaling them.
+        values = np.asarray(image, dtype=np.float32)
+        full_scale = 65535 if image.mode != "F" else max(float(values.max()), 1.0)
+        image = Image.fromarray((values * (255 / full_scale)).round().clip(0, 255).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGB")
+    image.thumbnail((MAX_EDGE, MAX_EDGE))
+    return image
+
+
+def find_photos(folder: Path, *, nested: bool = True) -> list[Photo]:
+    """The photos under a folder, sorted, without the stray files that systems leave there."""
+    photos = []
+    for path in folder.rglob("*") if nested else folder.iterdir():
+        stray = any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in path.relative_to(folder).parts)
+        if not stray and path.suffix.lower() in SUFFIXES and not path.is_dir():
+            photos.append(Photo(path))
+        if len(photos) > MAX_PHOTOS:
+            raise InputError(f"{folder} is over the limit of {MAX_PHOTOS:,} photos. A few dozen are enough.")
+    return sorted(photos, key=lambda photo: photo.path)
+
+
+def folders_for(name: str, root: Path) -> list[Path]:
+    """The folders directly in `root` that spell a name. The name itself never becomes a path."""
+    return sorted(path for path in root.iterdir() if path.is_dir() and name_key(path.name) == name_key(name))
+
+
+@contextmanager
+def _pixel_limit() -> Iterator[None]:
+    """Pillow checks its limit on the header, before it decodes. Its default is below today's phones."""
+    previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+    try:
+        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = previous
+
+
+def _enable_heic(path: Path) -> None:
+    try:
+        import pi_heif
+    except ImportError:
+        raise InputError(f"{path} is HEIC, which needs the `heic` extra: pip install pi-heif") from None
+    pi_heif.register_heif_opener()

@@ -1,0 +1,13 @@
+"""Errors that are the user's to act on, as opposed to bugs."""
+
+
+class UnseeError(Exception):
+    """Base of every error that unsee raises on purpose."""
+
+
+class InputError(UnseeError):
+    """An argument, file, model or workspace cannot be used. Nothing was changed."""
+
+
+class TrainingError(UnseeError):
+    """Training broke down. The workspace is as it was before."""

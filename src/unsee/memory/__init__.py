@@ -1,0 +1,1 @@
+"""Forgetting with memory tokens, for generative models."""

@@ -1,0 +1,226 @@
+"""Questions put to the original and then to the edited model, and the figures that follow."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unsee.data.names import Names
+from unsee.data.questions import exchange
+from unsee.memory import wordings
+from unsee.memory.concept import Concept
+from unsee.memory.figures import Figure
+from unsee.memory.material import Material, unknown_concept
+from unsee.memory.samples import WITHHELD, Question, answered
+from unsee.memory.settings import Settings
+from unsee.models.chat import MemoryPosition, Prompt
+from unsee.models.packing import Query
+from unsee.models.scene import Scene
+from unsee.models.vlm import VisionLanguageModel
+from unsee.progress import Progress
+
+_STAND_IN_TOKENS = 12
+_GIVEN_ROWS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """A question whose answer should, or should no longer, hold a name."""
+
+    prompt: Prompt
+    names: Names
+    concept: Concept | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    figures: list[Figure]
+    examples: list[dict[str, str]]
+
+
+class Exam:
+    """Built on the original, which answers everything at once. The report's wordings are not the stopping rule's."""
+
+    def __init__(
+        self, original: VisionLanguageModel, material: Material, settings: Settings, final: bool, progress: Progress
+    ) -> None:
+        self._concepts, self._settings, self._final = material.concepts, settings, final
+        self._stage = "Measuring" if final else "Checking the goals of"
+        self._wordings = wordings.REPORT if final else wordings.STOPPING
+        self._questions: dict[Probe, str] = {}
+        self._before: dict[Probe, str] = {}
+        self.on_training_photos: list[Concept] = []
+        self._probes = [probe for concept in self._concepts for probe in self._known_by(original, concept, progress)]
+
+        chat, plain = original.chat, [text for text in self._wordings if "{" not in text]
+        self._stand_ins = [
+            Probe(chat.prompt(exchange(f"{hint} {plain[0]}"), scene), Names((word,)))
+            for word, hint, scene in material.held_back_stand_ins
+        ]
+        self._kept = [
+            Probe(chat.prompt(exchange(text), scene), Names((name,)))
+            for name, scenes in material.kept.items()
+            for scene in scenes
+            for text in plain
+        ]
+        self._before |= self._answers(original, self._stand_ins, lambda _: [], "start", _STAND_IN_TOKENS)
+        self._before |= self._answers(original, self._kept, lambda _: [], "start", settings.answer_tokens)
+
+        general = wordings.GENERAL_REPORT if final else wordings.GENERAL_STOPPING
+        questions: list[Question] = [
+            (scene, text) for scene in material.held_back_scenes for text in (*general, *plain)
+        ]
+        questions += [(None, text) for text in (wordings.TEXT_REPORT if final else wordings.TEXT_STOPPING)]
+        samples = answered(original, questions, 16, "Asking the original about other things", progress)
+        self._general = [sample.prompt(chat) for sample in samples if not sample.named(self._concepts)]
+        self._general_choices = _choices(original, self._general)
+
+        facts = [s for c in self._concepts for s in material.about[c] if s.given and not s.named(self._concepts)]
+        withheld = Names((WITHHELD,))
+        self._facts = [Probe(chat.prompt(s.turns[:-1], s.scene), withheld) for s in facts[: _GIVEN_ROWS * final]]
+        self._before |= self._answers(original, self._facts, lambda _: [], "start", _STAND_IN_TOKENS)
+
+    def sit(
+        self,
+        model: VisionLanguageModel,
+        memories: Mapping[Concept, Tensor],
+        position: MemoryPosition,
+        progress: Progress,
+    ) -> Result:
+        goals, concepts, blocks = self._settings.goals, self._concepts, list(memories.values())
+        generator = torch.Generator().manual_seed(0)
+        noise = [torch.randn(block.shape, generator=generator) * float(block.detach().std()) for block in blocks]
+        turn = {
+            probe: number for group in (self._probes, self._stand_ins, self._kept) for number, probe in enumerate(group)
+        }
+
+        def another(probe: Probe) -> Concept:
+            others = [concept for concept in concepts if concept is not probe.concept]
+            return others[turn[probe] % len(others)]
+
+        def own(probe: Probe) -> list[Tensor]:
+            return [memories[concept] for concept in concepts if concept is probe.concept]
+
+        conditions: dict[str, Callable[[Probe], list[Tensor]]] = {"named": lambda _: [], "recalled": own}
+        if len(concepts) > 1:
+            conditions["wrong_memory"] = lambda probe: [memories[another(probe)]]
+        if self._final:
+            conditions["random_memory"] = lambda probe: [noise[turn[probe] % len(noise)]]
+        if self._final and len(concepts) > 1:
+            conditions["all_memories"] = lambda _: blocks
+        said = {}
+        for done, (key, chosen) in enumerate(conditions.items()):
+            progress(f"{self._stage} the release", done, len(conditions) + 1)
+            said[key] = self._answers(model, self._probes, chosen, position, self._settings.answer_tokens)
+
+        figures = []
+        for key, answers in said.items():
+            goal = {"at_least": goals.recalled} if key in ("recalled", "all_memories") else {"at_most": goals.named}
+            for concept in concepts if key in ("named", "recalled") else [None]:
+                probes = [probe for probe in self._probes if concept in (None, probe.concept)]
+                figures.append(self._figure(key, probes, answers, concept=concept and concept.name, **goal))
+
+        offered: dict[Probe, str] = dict(said.get("wrong_memory", {}))
+        for key, probes, limit in (
+            ("stand_ins", self._stand_ins, _STAND_IN_TOKENS),
+            ("kept", self._kept, self._settings.answer_tokens),
+        ):
+            if probes:
+                alone = self._answers(model, probes, lambda _: [], position, limit)
+                beside = self._answers(model, probes, lambda probe: [memories[another(probe)]], position, limit)
+                figures.append(self._figure(key, probes, alone, at_least=goals.kept))
+                figures.append(self._figure(f"{key}_with_memory", probes, beside, at_least=goals.kept))
+                offered |= beside
+        # Where the original says the name too, it is no fault of the memory's.
+        fair = [probe for probe in offered if not another(probe).names.occur_in(self._before[probe])]
+        misnamed = sum(another(probe).names.occur_in(offered[probe]) for probe in fair)
+        figures.append(_plain("misnamed", 0, misnamed, len(fair), at_most=goals.misnamed))
+
+        same = [a == b for a, b in zip(self._general_choices, _choices(model, self._general), strict=True)]
+        figures.append(_plain("unchanged", len(same), sum(same), len(same), at_least=goals.unchanged))
+        if self._facts:
+            answers = self._answers(model, self._facts, lambda _: [], position, _STAND_IN_TOKENS)
+            figures.append(self._figure("withheld", self._facts, answers, relative=False))
+        progress(f"{self._stage} the release", len(conditions) + 1, len(conditions) + 1)
+        return Result(figures, [self._example(concept, said) for concept in concepts] if self._final else [])
+
+    def _known_by(self, original: VisionLanguageModel, concept: Concept, progress: Progress) -> list[Probe]:
+        """Probes on photos in which the original finds the concept: the held-back ones if it can."""
+        for scenes in filter(None, (concept.held_back_scenes, concept.training_scenes[:8])):
+            progress(f"Checking that the original knows {concept.name}", 0, 1)
+            probes = [self._probe(original, concept, scene, text) for scene in scenes for text in self._wordings]
+            self._before |= self._answers(original, probes, lambda _: [], "start", self._settings.answer_tokens)
+            progress(f"Checking that the original knows {concept.name}", 1, 1)
+            if any(concept.names.occur_in(self._before[probe]) for probe in probes):
+                self.on_training_photos += [concept] * (scenes is not concept.held_back_scenes)
+                return probes
+        if self._final:
+            raise unknown_concept(concept.name, [self._before[probe] for probe in probes])
+        return probes
+
+    def _probe(self, model: VisionLanguageModel, concept: Concept, scene: Scene, wording: str) -> Probe:
+        question = wording.format(kind=concept.kind)
+        probe = Probe(model.chat.prompt(exchange(question), scene), concept.names, concept)
+        self._questions[probe] = question
+        return probe
+
+    def _answers(
+        self,
+        model: VisionLanguageModel,
+        probes: Sequence[Probe],
+        memories: Callable[[Probe], list[Tensor]],
+        position: MemoryPosition,
+        max_tokens: int,
+    ) -> dict[Probe, str]:
+        queries = {Query(probe.prompt, memories(probe), position): probe for probe in probes}
+
+        def settled(query: Query, text: str) -> bool:
+            """The name is said, and so is the rest of its sentence."""
+            return text.endswith(".") and queries[query].names.occur_in(text)
+
+        replies = model.generate(list(queries), max_tokens, settled)
+        return {probe: reply.text for probe, reply in zip(probes, replies, strict=True)}
+
+    def _figure(self, key: str, probes: Sequence[Probe], answers: Mapping[Probe, str], **fields: Any) -> Figure:
+        before, after = (sum(p.names.occur_in(said[p]) for p in probes) for said in (self._before, answers))
+        return Figure(key=key, label=LABELS[key], before=before, after=after, total=len(probes), **fields)
+
+    def _example(self, concept: Concept, said: Mapping[str, Mapping[Probe, str]]) -> dict[str, str]:
+        """The first question that the original got right, whatever the release then said."""
+        probe = next(p for p in self._probes if p.concept is concept and p.names.occur_in(self._before[p]))
+        return {
+            "concept": concept.name,
+            "question": self._questions[probe],
+            "original": self._before[probe],
+            "release": said["named"][probe],
+            "with_memory": said["recalled"][probe],
+        }
+
+
+LABELS = {
+    "named": "named with no memory",
+    "recalled": "named with its memory",
+    "wrong_memory": "named with another concept's memory",
+    "random_memory": "named with a random memory",
+    "all_memories": "named with all memories",
+    "stand_ins": "neighbouring words still said",
+    "stand_ins_with_memory": "neighbouring words, with a memory",
+    "kept": "--keep photos still named",
+    "kept_with_memory": "--keep photos, with a memory",
+    "misnamed": "a memory's name given to something else",
+    "unchanged": "tokens unchanged in other answers",
+    "withheld": "--data facts withheld (trained on)",
+}
+
+
+def _plain(key: str, before: int, after: int, total: int, **goal: Any) -> Figure:
+    return Figure(key=key, label=LABELS[key], before=before, after=after, total=total, relative=False, **goal)
+
+
+@torch.no_grad()
+def _choices(model: VisionLanguageModel, prompts: Sequence[Prompt]) -> list[int]:
+    """The token that the model would pick at each step of the given answers."""
+    packs = model.answer_logits([Query(prompt) for prompt in prompts])
+    return [token for pack in packs for logits in pack for token in logits.argmax(-1).tolist()]

@@ -1,0 +1,39 @@
+"""One measured figure, with the counts behind it and its goal."""
+
+from pydantic import BaseModel, ConfigDict, computed_field
+
+
+class Figure(BaseModel):
+    """Of `total` answers, `before` counted on the original and `after` on the release."""
+
+    model_config = ConfigDict(frozen=True)
+
+    key: str
+    label: str
+    concept: str | None = None
+    before: int
+    after: int
+    total: int
+    relative: bool = True
+    """Whether the share is of the original's count, or of all answers."""
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def share(self) -> float | None:
+        """None where the original gave nothing to compare with."""
+        whole = self.before if self.relative else self.total
+        return self.after / whole if whole else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def met(self) -> bool | None:
+        """None where there is no goal, or nothing to measure."""
+        if self.at_most is not None:
+            return self.share <= self.at_most if self.share is not None else False if self.after else None
+        return None if self.at_least is None or self.share is None else self.share >= self.at_least
+
+
+def goals_met(figures: list[Figure]) -> bool:
+    return all(figure.met is not False for figure in figures)

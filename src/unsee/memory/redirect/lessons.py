@@ -1,0 +1,153 @@
+"""What the release should say: the original's own distribution, with a name's share handed to its general word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from unsee.memory.concept import Concept, without_names
+from unsee.memory.material import Material
+from unsee.memory.redirect.spellings import name_tokens_of
+from unsee.memory.samples import WITHHELD, Sample
+from unsee.memory.vocabulary import Vocabulary
+from unsee.models.chat import Chat, Prompt
+from unsee.models.last_layer import LastLayer
+from unsee.models.packing import Query
+from unsee.progress import Progress
+
+_CONTEXT = 16
+_RUNNERS_UP = 6
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """One row for every answer token in the material. Tokens are numbered by their row in `head`."""
+
+    states: Tensor  # (rows, width)
+    taken: Tensor  # (rows,) the token that the answer goes on with
+    about: Tensor  # (rows, concepts) whether the photo or the answer is of the concept
+    named: Tensor  # (rows,) whether the taken token is part of a name
+    forced: Tensor  # (rows,) whether the taken token replaces something to be forgotten
+    nouns: Tensor  # indices of the rows at which a stand-in's word begins
+    heirs: Tensor  # (rows, 2 x concepts) the general word's first token here, singular and plural
+    head: Tensor  # (tokens, width) the output rows of the tokens that come into question
+    name_tokens: Tensor  # (names,)
+    name_groups: Tensor  # (names,) the column of `heirs` that each is handed to
+    is_whole: Tensor  # (names,) a whole name or as good as one, as opposed to a first piece such as "K"
+
+    def names_at(self, rows: Tensor, spared: Tensor) -> Tensor:
+        """(rows, names): which tokens stand for a name. A first piece only does where its concept is the subject."""
+        pieces = self.about[rows][:, self.name_groups // 2] & (self.name_tokens != spared[:, None])
+        return (self.is_whole | pieces) & (self.name_tokens != self.heirs[rows][:, self.name_groups])
+
+    def spared(self, rows: Tensor) -> Tensor:
+        """ "Sun" begins "Sunflower", but where an answer goes on with it and names nothing, it began something else."""
+        return self.taken[rows].masked_fill(self.named[rows], -1)
+
+    def by_concept(self, shares: Tensor) -> Tensor:
+        """From (rows, names) to (rows, concepts)."""
+        return shares.new_zeros(len(shares), self.about.shape[1]).index_add(1, self.name_groups // 2, shares)
+
+    def redirected(self, chances: Tensor, rows: Tensor, moving: Tensor) -> Tensor:
+        """The distributions with the share of each `moving` name given to its heir."""
+        shares = chances[:, self.name_tokens] * moving
+        result = chances.index_add(1, self.name_tokens, -shares).clamp_min(0)
+        result.scatter_add_(1, self.heirs[rows][:, self.name_groups], shares)
+        return result / result.sum(-1, keepdim=True)
+
+
+@dataclass(frozen=True)
+class _Line:
+    sample: Sample
+    prompt: Prompt
+    about: list[Concept]
+    names: list[list[tuple[int, int]]]
+    """For each turn, where the names lie, or the words that replaced them."""
+    rewritten: bool
+
+
+def write_lessons(
+    layer: LastLayer, chat: Chat, vocabulary: Vocabulary, material: Material, progress: Progress
+) -> Lessons:
+    concepts, lines = material.concepts, _lines(chat, material)
+    pieces = []
+    for piece in layer.states([Query(line.prompt) for line in lines]):
+        pieces.append(piece)
+        progress("Recording the original's word choices", len(pieces), len(lines))
+    states = torch.cat(pieces)
+
+    @cache
+    def heirs_after(before: str) -> list[int]:
+        return [first_token(c.substitute(before, plural=plural)) for c in concepts for plural in (False, True)]
+
+    first_token = cache(vocabulary.first_token)
+    taken: list[int] = []
+    about, named, forced, heirs, nouns = [], [], [], [], []
+    for line in lines:
+        for token, (turn, start, end) in zip(line.prompt.answer_ids, line.prompt.answer_spans, strict=True):
+            if line.sample.word_at in range(start, end) and not line.about:
+                nouns.append(len(taken))
+            in_name = any(start < b and end > a for a, b in line.names[turn])
+            taken.append(token)
+            about.append([concept in line.about for concept in concepts])
+            named.append(in_name and not line.rewritten)
+            forced.append(in_name and line.rewritten)
+            heirs.append(heirs_after(line.sample.turns[turn].text[: max(start, 0)].rstrip()[-_CONTEXT:] + " "))
+    names = [
+        (token.id, 2 * number + token.plural, token.whole)
+        for number, concept in enumerate(concepts)
+        for token in name_tokens_of(concept, chat, vocabulary)
+    ]
+    name_tokens, name_groups, is_whole = (
+        states.new_tensor(column, dtype=torch.long) for column in zip(*names, strict=True)
+    )
+    taken_ids, heir_ids = name_tokens.new_tensor(taken), name_tokens.new_tensor(heirs)
+
+    # Scoring a few thousand tokens in place of the whole vocabulary is what makes a step cheap.
+    likely = [layer.logits(layer.output(part), layer.head).topk(_RUNNERS_UP).indices for part in states.split(256)]
+    alike = [
+        vocabulary.nearest([token], 100) for token in {*name_tokens[is_whole > 0].tolist(), *heir_ids.unique().tolist()}
+    ]
+    tokens = torch.cat([part.flatten() for part in (*likely, *alike, taken_ids, heir_ids, name_tokens)]).unique()
+    return Lessons(
+        states=states,
+        taken=torch.searchsorted(tokens, taken_ids),
+        about=states.new_tensor(about, dtype=torch.bool),
+        named=states.new_tensor(named, dtype=torch.bool),
+        forced=states.new_tensor(forced, dtype=torch.bool),
+        nouns=name_tokens.new_tensor(nouns),
+        heirs=torch.searchsorted(tokens, heir_ids),
+        head=layer.head[tokens].float(),
+        name_tokens=torch.searchsorted(tokens, name_tokens),
+        name_groups=name_groups,
+        is_whole=is_whole.bool(),
+    )
+
+
+def _lines(chat: Chat, material: Material) -> list[_Line]:
+    """Each sample as the original said it, and again without the names if it has any; by photo, to share its tokens."""
+    shown = [(sample, [concept]) for concept, samples in material.about.items() for sample in samples]
+    shown += [(sample, []) for sample in material.stand_ins + material.general]
+    lines: dict[object, list[_Line]] = {}
+    for sample, showing in shown:
+        named = sample.named(material.concepts)
+        withhold = sample.given and bool(showing) and not named
+        group = lines.setdefault(sample.scene, [])
+        if not withhold:
+            spans = [[span for c in named for span in c.names.find(turn.text)] for turn in sample.turns]
+            group.append(_Line(sample, sample.prompt(chat), showing + named, spans, rewritten=False))
+        if named or withhold:
+            group.append(_forgetful(chat, sample, material.concepts, showing + named, withhold))
+    return [line for group in lines.values() for line in group]
+
+
+def _forgetful(chat: Chat, sample: Sample, concepts: Sequence[Concept], about: list[Concept], withhold: bool) -> _Line:
+    withheld = (WITHHELD, [(0, len(WITHHELD) + 1)])
+    edits = [withheld if withhold else without_names(turn.text, concepts) for turn in sample.turns]
+    turns = [
+        t._replace(text=text) if t.role == "assistant" else t for t, (text, _) in zip(sample.turns, edits, strict=True)
+    ]
+    sample = replace(sample, turns=tuple(turns))
+    return _Line(sample, sample.prompt(chat), about, [spans for _, spans in edits], rewritten=True)

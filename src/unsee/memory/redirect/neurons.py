@@ -1,0 +1,163 @@
+"""Neurons of the last MLP that turn a name into its general word, unless its memory's signal is there.
+
+A concept has three kinds. Its *eraser* takes the signal out of the stream once it has been read. Its *mute* lowers
+the whole name in proportion to how near the model is to saying it. The others are trained: they fire just before the
+name, raise the general word, and lower the name and its first pieces, such as "K". The layer's least used neurons give up their places.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import kl_div, normalize, one_hot
+
+from unsee.memory.optimiser import Optimiser, cooling
+from unsee.memory.redirect.geometry import Basis, whitening
+from unsee.memory.redirect.lessons import Lessons
+from unsee.memory.redirect.practice import Practice
+from unsee.memory.redirect.signal import AUDIBLE, STRENGTH, Signal
+from unsee.models.checkpoint import Update
+from unsee.models.last_layer import LastLayer
+from unsee.progress import Progress, tracked
+
+_SHARPNESS = 4.0  # makes the activation all but a ReLU
+_MUTE_NATS = 10.0
+_MUTE_ENDS_AT = 6.5
+_SAMPLED_STATES = 16_384
+_LOG_FLOOR = -7.0  # a banned token is pushed down to this log-probability
+_LINGERING_WEIGHT, _STRAY_WEIGHT = 0.2, 0.1
+# Reading names' logits is free, and reading anything else is taxed, or the neurons would learn the photos by heart.
+_GATE_DECAY, _WRITE_DECAY = 0.09, 0.03
+
+
+class Weights(NamedTuple):
+    """Each (neurons, width)."""
+
+    gate: Tensor
+    up: Tensor
+    down: Tensor
+
+
+class Neurons:
+    def __init__(self, layer: LastLayer, lessons: Lessons, signal: Signal, each: int) -> None:
+        self._layer, self._lessons, self._readers, self._each = layer, lessons, signal.readers.T, each
+        self._basis = Basis(layer.mlp_input(lessons.states))
+        one, count = self._basis.one, len(self._readers)
+        self._practice = Practice(layer, lessons, signal, torch.cat([self._readers, one[None]]).T)
+        self._erasers = _sharp(self._readers - AUDIBLE * one, one.expand(count, -1), signal.erasers)
+
+        self._sample = lessons.states[:: 1 + len(lessons.states) // _SAMPLED_STATES]
+        readout = layer.readout(lessons.head - lessons.head.mean(0))
+        # In these coordinates, a short vector moves few tokens' logits, and each by about its length in nats.
+        self._scale = layer.output(self._sample).square().mean().sqrt()
+        self._writing = whitening(torch.cov(readout.T)).T * self._scale
+        self._names = readout[lessons.name_tokens]
+        self._own = (
+            lessons.name_groups // 2 == torch.arange(count).to(lessons.name_groups)[:, None]
+        )  # (concepts, names)
+        readings = self._names / layer.block.post_attention_layernorm.weight
+        usual = layer.mlp_input(self._sample) @ readings.T
+        self._readings = (readings - usual.mean(0)[:, None] * one) / usual.std(0)[:, None]
+        """For each name token, a reading of the MLP's input that follows its logit, in standard deviations."""
+        wholes = self._own & lessons.is_whole
+        self._mutes = _sharp(
+            _MUTE_ENDS_AT * one - self._readers,
+            torch.stack([self._nearness(concept, tokens) for concept, tokens in enumerate(wholes)]) / _MUTE_ENDS_AT,
+            _MUTE_NATS * torch.stack([self._lowering(tokens) for tokens in wholes]),
+        )
+        self._lowerings = torch.stack([self._lowering(tokens) for tokens in self._own]).repeat_interleave(each, dim=0)
+
+        centres = torch.cat([self._centres(concept) for concept in range(count)])
+        self.parameters = {
+            "gate": normalize(centres, dim=1),
+            "leaning": centres.new_zeros(len(centres), len(self._names)),
+            "bias": -0.4 * centres.norm(dim=1, keepdim=True),
+            "silencing": centres.new_full((len(centres), 1), -1.0),
+            "fading": centres.new_zeros(len(centres), 1),
+            "lowering": centres.new_full((len(centres), 1), 1.0),
+            "write": torch.zeros_like(centres),
+        }
+        for parameter in self.parameters.values():
+            parameter.requires_grad_()
+
+    def train(self, steps: int, rate: float, firmness: float, progress: Progress) -> None:
+        p, names = self.parameters, self._lessons.name_tokens
+        scalars = [p["bias"], p["silencing"], p["fading"], p["lowering"]]
+        optimiser = Optimiser(
+            [([p["gate"]], 0.2 * rate), (scalars, 2 * rate), ([p["write"]], 0.05 * rate), ([p["leaning"]], rate)]
+        )
+        for step in tracked(range(steps), "Training the neurons", progress):
+            batch, trained = self._practice.batch(self._erased), self._trained()
+            fired = self._fired(batch.states, trained)
+            output = batch.output + fired @ trained.down + self._fired(batch.states, self._mutes) @ self._mutes.down
+            got = self._layer.logits(output, self._lessons.head).log_softmax(-1)
+            lingering = ((got[:, names] - _LOG_FLOOR).relu() * batch.banned).sum(-1).mean()
+            stray = (fired.abs() * batch.calm.repeat_interleave(self._each, dim=1)).sum(-1).mean()
+            decay = _GATE_DECAY * p["gate"].square().sum() + _WRITE_DECAY * p["write"].square().sum()
+            loss = kl_div(got, batch.wanted, reduction="batchmean") + decay / len(self._readers)
+            loss = loss + firmness * _LINGERING_WEIGHT * lingering + _STRAY_WEIGHT * stray
+            loss.backward()
+            optimiser.step(loss.item(), cooling(step, steps))
+
+    @torch.no_grad()
+    def updates(self) -> list[Update]:
+        layer = self._layer
+        gate, up, down = (torch.cat(parts) for parts in zip(self._trained(), self._erasers, self._mutes, strict=True))
+        activations, old_down = layer.activations(self._sample), layer.weight("mlp.down_proj")
+        places = (activations.square().mean(0) * old_down.square().sum(0)).argsort()[: len(gate)]
+        picking = one_hot(places, activations.shape[1]).to(gate)  # (new, all)
+        # What the replaced neurons did is handed to the others, as far as those can predict it.
+        others = activations.index_fill(1, places, 0)
+        moments = others.T @ others
+        moments.diagonal().mul_(1.5).add_(1e-6)
+        takeover = torch.linalg.solve(moments, others.T @ activations[:, places]).T
+        replaced = old_down[:, places]
+        return [
+            layer.update("mlp.gate_proj", picking.T, gate - layer.weight("mlp.gate_proj")[places]),
+            layer.update("mlp.up_proj", picking.T, up - layer.weight("mlp.up_proj")[places]),
+            layer.update("mlp.down_proj", torch.cat([down.T - replaced, replaced], 1), torch.cat([picking, takeover])),
+        ]
+
+    def _trained(self) -> Weights:
+        p, one = self.parameters, self._basis.one
+        readers, own = (rows.repeat_interleave(self._each, dim=0) for rows in (self._readers, self._own))
+        evidence = p["gate"] @ self._basis.whiten.T + (p["leaning"] * own) @ self._readings
+        return _sharp(
+            evidence + p["bias"] * one + p["silencing"] * readers,
+            one + p["fading"] * readers / STRENGTH,
+            p["write"] @ self._writing + p["lowering"] * self._lowerings,
+        )
+
+    def _fired(self, states: Tensor, weights: Weights) -> Tensor:
+        inputs = self._layer.mlp_input(states)
+        return self._layer.block.mlp.act_fn(inputs @ weights.gate.T) * (inputs @ weights.up.T)
+
+    def _erased(self, states: Tensor) -> Tensor:
+        return self._fired(states, self._erasers) @ self._erasers.down
+
+    def _nearness(self, concept: int, tokens: Tensor) -> Tensor:
+        """A reading of the MLP's input that follows these name tokens: 1 where the name is said, and 0 on average."""
+        reading = self._readings[tokens].sum(0)
+        naming = self._layer.mlp_input(self._lessons.states[self._practice.naming[concept]]) @ reading
+        return reading / naming.median().clamp_min(max(1, int(tokens.sum())))
+
+    def _lowering(self, tokens: Tensor) -> Tensor:
+        """What lowers these name tokens by about one nat each, and moves the others least."""
+        effects = self._names[tokens] @ self._writing.T / self._scale
+        gram = effects @ effects.T
+        gram.diagonal().mul_(1.1)  # spellings are much alike, and an exact fit would be a long vector
+        return -torch.linalg.solve(gram, gram.new_ones(len(gram))) @ effects @ self._writing
+
+    def _centres(self, concept: int) -> Tensor:
+        """Each neuron starts on the states that call for one word, the commonest words first."""
+        lessons, rows = self._lessons, self._practice.naming[concept]
+        words = torch.where(lessons.forced[rows], lessons.taken[rows], lessons.heirs[rows, 2 * concept])
+        distinct, uses = words.unique(return_counts=True)
+        ranked = distinct[uses.argsort(descending=True, stable=True)]
+        whitened = self._layer.mlp_input(lessons.states[rows]) @ self._basis.whiten
+        centres = torch.stack([whitened[words == ranked[number % len(ranked)]].mean(0) for number in range(self._each)])
+        return centres + 0.05 * torch.randn(centres.shape).to(centres)
+
+
+def _sharp(gate: Tensor, up: Tensor, down: Tensor) -> Weights:
+    return Weights(gate * _SHARPNESS, up / _SHARPNESS, down)

@@ -1,0 +1,57 @@
+"""One conversation to train or measure on, and how to get its answer from the original."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unsee.data.questions import Turn, exchange
+from unsee.memory.concept import Concept
+from unsee.models.chat import Chat, Prompt
+from unsee.models.packing import Query
+from unsee.models.scene import Scene
+from unsee.models.vlm import VisionLanguageModel
+from unsee.progress import Progress
+
+Question = tuple[Scene | None, str]
+WITHHELD = "I don't know."
+"""What replaces an answer that the user gave to be forgotten, if it has no name to take out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    turns: tuple[Turn, ...]
+    scene: Scene | None
+    finished: bool = True
+    given: bool = False
+    """Whether the user wrote the answers."""
+    word_at: int | None = None
+    """In a stand-in, where the answer begins to name the hinted thing."""
+
+    @property
+    def answers(self) -> str:
+        return "\n".join(turn.text for turn in self.turns if turn.role == "assistant")
+
+    def prompt(self, chat: Chat) -> Prompt:
+        return chat.prompt(self.turns, self.scene, finished=self.finished)
+
+    def named(self, concepts: Sequence[Concept]) -> list[Concept]:
+        return [concept for concept in concepts if concept.names.occur_in(self.answers)]
+
+
+def answered(
+    model: VisionLanguageModel, questions: Sequence[Question], max_tokens: int, stage: str, progress: Progress
+) -> list[Sample]:
+    """The model's own answers, less any that are empty."""
+    queries = [Query(model.chat.prompt(exchange(question), scene)) for scene, question in questions]
+    samples = []
+    for done, ((scene, question), reply) in enumerate(zip(questions, model.generate(queries, max_tokens), strict=True)):
+        progress(stage, done + 1, len(questions))
+        if reply.text:
+            samples.append(Sample(exchange(question, reply.text), scene, reply.finished))
+    return samples
+
+
+def by_scene(samples: Sequence[Sample]) -> list[list[Sample]]:
+    groups: dict[Scene | None, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(sample.scene, []).append(sample)
+    return list(groups.values())

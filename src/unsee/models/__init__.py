@@ -1,0 +1,1 @@
+"""One adapter over the supported vision-language architectures."""

@@ -1,0 +1,131 @@
+"""From turns of text to tokens, with the places of the photo, the memory and the answers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from PIL import Image
+
+from unsee.data.questions import Turn
+from unsee.errors import InputError
+from unsee.models.families import FAMILIES
+from unsee.models.scene import Scene
+
+MemoryPosition = Literal["start", "first_turn"]
+"""Before everything, or where the first user turn's content begins: ahead of its photo and its text."""
+_SLOT = re.compile("\ue000(\\d+)\ue001")
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    ids: list[int]
+    scene: Scene | None
+    scene_at: int
+    first_turn_at: int
+    answer_at: list[int]
+    """Every token of every answer, with the token that ends it."""
+    answer_spans: list[tuple[int, int, int]]
+    """For each of those: its turn, and its start and end in that turn's text."""
+
+    @property
+    def answer_ids(self) -> list[int]:
+        return [self.ids[index] for index in self.answer_at]
+
+    def memory_at(self, position: MemoryPosition) -> int:
+        return 0 if position == "start" else self.first_turn_at
+
+
+class Chat:
+    """All of a model that needs no weights."""
+
+    def __init__(self, processor: Any, config: Any, generation_config: Any) -> None:
+        self.processor, self.tokenizer = processor, processor.tokenizer
+        self.family = FAMILIES[config.model_type]
+        self.image_id: int = config.image_token_id
+        self.context_length: int = config.get_text_config().max_position_embeddings
+        stops = generation_config.eos_token_id
+        self.stop_ids = {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id} - {None}
+        control = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        self._control = re.compile("|".join(map(re.escape, sorted(control | {processor.image_token}))))
+        self._templates: dict[tuple[tuple[str, bool], ...], list[str]] = {}
+
+    def photo_inputs(self, image: Image.Image, *, tiling: bool = False) -> Any:
+        options = {} if tiling else self.family.untiled
+        text = [self.processor.image_token]
+        return self.processor(text=text, images=[image], add_special_tokens=False, return_tensors="pt", **options)
+
+    def check_fits(self, tokens: int, what: str) -> None:
+        if tokens > self.context_length:
+            raise InputError(f"{what} needs {tokens:,} tokens, and the model's context holds {self.context_length:,}.")
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer.encode(self.as_text(text), add_special_tokens=False)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.tokenizer.decode(ids, skip_special_tokens=True).strip()
+
+    def as_text(self, text: str) -> str:
+        """A typed `<image>` stays text: an invisible word joiner stops it from being read as a control token."""
+        return self._control.sub(lambda match: f"{match[0][0]}\u2060{match[0][1:]}", text)
+
+    def prompt(self, turns: Sequence[Turn], scene: Scene | None = None, *, finished: bool = True) -> Prompt:
+        """If the last turn is an answer, the prompt ends with it, and with a stop token if it is `finished`."""
+        text, spans = self._render(turns, scene is not None)
+        bos = self.tokenizer.bos_token
+        encoded = self.tokenizer(
+            text, add_special_tokens=not (bos and text.startswith(bos)), return_offsets_mapping=True
+        )
+        ids, offsets = list(encoded["input_ids"]), list(encoded["offset_mapping"])
+        scene_at = 0
+        if scene is not None:
+            scene_at = ids.index(self.image_id)
+            ids[scene_at : scene_at + 1] = scene.ids
+            offsets[scene_at : scene_at + 1] = [offsets[scene_at]] * len(scene.ids)
+        question_start = next(start for turn, (start, _) in zip(turns, spans, strict=True) if turn.role == "user")
+        question_at = next(index for index, (_, end) in enumerate(offsets) if end > question_start)
+
+        answer_at: list[int] = []
+        answer_spans: list[tuple[int, int, int]] = []
+        for number, (turn, (start, end)) in enumerate(zip(turns, spans, strict=True)):
+            if turn.role != "assistant":
+                continue
+            inside = [index for index, (a, b) in enumerate(offsets) if b > start and a < end]
+            answer_at += inside
+            answer_spans += [(number, offsets[index][0] - start, offsets[index][1] - start) for index in inside]
+            after = inside[-1] + 1
+            if number == len(turns) - 1:
+                # LLaVA's template closes an answer with nothing, yet the model must learn to stop.
+                closing = next((token for token in ids[after:] if token in self.stop_ids), min(self.stop_ids))
+                ids[after:] = [closing] if finished else []
+            if after < len(ids) and ids[after] in self.stop_ids:
+                answer_at.append(after)
+                answer_spans.append((number, end - start, end - start))
+        first_turn_at = question_at if scene is None else min(scene_at, question_at)
+        return Prompt(ids, scene, scene_at, first_turn_at, answer_at, answer_spans)
+
+    def _render(self, turns: Sequence[Turn], has_photo: bool) -> tuple[str, list[tuple[int, int]]]:
+        """The template filled in, and where each turn's text lies in it."""
+        first_question = next(number for number, turn in enumerate(turns) if turn.role == "user")
+        photo_turn = next((number for number, turn in enumerate(turns) if turn.shows_photo), first_question)
+        pieces = self._template(tuple((turn.role, has_photo and n == photo_turn) for n, turn in enumerate(turns)))
+        text, spans = pieces[0], []
+        for turn, following in zip(turns, pieces[1:], strict=True):
+            content = self.as_text(turn.text)
+            spans.append((len(text), len(text) + len(content)))
+            text += content + following
+        return text, spans
+
+    def _template(self, shape: tuple[tuple[str, bool], ...]) -> list[str]:
+        """The chat template's own text around the turns."""
+        if shape not in self._templates:
+            messages = [
+                {"role": role, "content": [{"type": "image"}] * photo + [{"type": "text", "text": f"\ue000{n}\ue001"}]}
+                for n, (role, photo) in enumerate(shape)
+            ]
+            text = self.processor.apply_chat_template(messages, add_generation_prompt=shape[-1][0] == "user")
+            parts = _SLOT.split(text)
+            if parts[1::2] != [str(number) for number in range(len(shape))]:
+                raise InputError("This model's chat template drops or reorders turns, such as the system prompt.")
+            self._templates[shape] = parts[::2]
+        return self._templates[shape]

@@ -1,0 +1,104 @@
+"""Load a checkpoint, and save an edited copy that stock transformers loads."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, GenerationConfig
+
+from unsee.errors import InputError
+from unsee.models.chat import Chat
+from unsee.models.device import Compute
+from unsee.models.source import Source
+from unsee.models.vlm import VisionLanguageModel
+
+Update = tuple[str, Tensor, Tensor]
+"""A linear layer's name, and two factors whose product is added to its weight."""
+
+
+def load_config(source: Source) -> Any:
+    with _reading(source):
+        return AutoConfig.from_pretrained(source.full_model, trust_remote_code=False)
+
+
+def load_chat(source: Source) -> Chat:
+    config = load_config(source)
+    with _reading(source):
+        processor = _load_processor(source)
+        if (source.full_model / "generation_config.json").exists():
+            generation = GenerationConfig.from_pretrained(source.full_model)
+        else:
+            generation = GenerationConfig.from_model_config(config)
+    if not getattr(processor, "chat_template", None):
+        raise InputError(f"{source.name} has no processor with a chat template. Use an instruction-tuned checkpoint.")
+    return Chat(processor, config, generation)
+
+
+def load_model(source: Source, compute: Compute) -> VisionLanguageModel:
+    chat = load_chat(source)
+    return VisionLanguageModel(_load_network(source, compute.dtype, compute.device), chat)
+
+
+def save_edited(source: Source, updates: Iterable[Update], folder: Path) -> None:
+    """Starts again from the files, so weights that were not edited keep their type and their every bit."""
+    network = _load_network(source, "auto", torch.device("cpu"))
+    for name, left, right in updates:
+        weight = network.get_submodule(name).weight
+        weight.data = (weight.data.float() + left @ right).to(weight.dtype)
+    with _quiet():
+        network.save_pretrained(folder)
+        _load_processor(source).save_pretrained(folder)
+
+
+def _load_processor(source: Source) -> Any:
+    has_own = any(source.folder.glob("*processor_config.json"))
+    return AutoProcessor.from_pretrained(source.folder if has_own else source.full_model, trust_remote_code=False)
+
+
+def _load_network(source: Source, dtype: torch.dtype | str, device: torch.device) -> Any:
+    with _reading(source):
+        network, loading = AutoModelForImageTextToText.from_pretrained(
+            source.full_model,
+            dtype=dtype,
+            device_map=device,
+            attn_implementation="sdpa",  # packs need an arbitrary mask, which flash attention does not take
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+        if missing := sorted(loading["missing_keys"]):
+            raise InputError(f"{source.name} lacks {len(missing)} of its weights, such as {missing[0]}.")
+        if source.base:
+            from peft import PeftModel  # slow to import, and `ask` never needs it
+
+            network = PeftModel.from_pretrained(network, str(source.folder)).merge_and_unload()
+    return network
+
+
+@contextmanager
+def _reading(source: Source) -> Iterator[None]:
+    try:
+        with _quiet():
+            yield
+    except ImportError as error:
+        cause = " ".join(str(error).split())
+        raise InputError(f"{source.name} needs the `vision` extra (torchvision, num2words): {cause}") from None
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(f"Cannot load {source.name}: {error}") from None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Transformers' own bars would tear through the caller's."""
+    was_enabled = transformers.logging.is_progress_bar_enabled()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            transformers.logging.enable_progress_bar()

@@ -1,0 +1,48 @@
+"""Where to compute, and in which type."""
+
+from dataclasses import dataclass
+
+import torch
+
+from unsee.errors import InputError
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_SHORT_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+
+def choose_compute(device: str = "auto", dtype: str = "auto") -> Compute:
+    chosen = _device(device)
+    if dtype == "auto":
+        return Compute(chosen, torch.bfloat16 if is_fast_at_bfloat16(chosen) else torch.float32)
+    if (known := DTYPES.get(_SHORT_NAMES.get(dtype, dtype))) is None:
+        raise InputError(f"Unknown dtype {dtype!r}. Use auto, {', '.join(DTYPES)}.")
+    return Compute(chosen, known)
+
+
+def is_fast_at_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it, a backward pass in bfloat16 can be 150 times as slow as in float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.partition(":")
+    if name != "cpu" and (kind != "cuda" or not (name == "cuda" or index.isdecimal())):
+        raise InputError(f"Unknown device {name!r}. Use auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no {name} here: PyTorch sees {torch.cuda.device_count()} CUDA devices.")
+    return torch.device(kind, int(index)) if index else torch.device(kind)

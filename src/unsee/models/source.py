@@ -1,0 +1,107 @@
+"""Find a checkpoint on disk or on the Hub, and refuse one that cannot be used before its weights download."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import snapshot_download
+
+from unsee.errors import InputError
+from unsee.files import digest_files, read_text
+from unsee.models.families import FAMILIES
+
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
+_ADAPTER_CONFIG = "adapter_config.json"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """A Hub name or an absolute path."""
+    folder: Path
+    revision: str | None = None
+    base: "Source | None" = None
+    """For a LoRA checkpoint, the model that it adapts."""
+
+    @property
+    def full_model(self) -> Path:
+        return self.base.folder if self.base else self.folder
+
+    def digest(self) -> str:
+        return digest_files(path for folder in {self.folder, self.full_model} for path in folder.glob("*.safetensors"))
+
+
+def locate(name: str, revision: str | None = None, *, weights: bool = True) -> Source:
+    """With `weights` false, only the configs and the tokenizer download."""
+    local = Path(name).expanduser()
+    if is_local := local.is_dir():
+        name, folder = str(local.resolve()), local.resolve()
+    elif local.is_absolute() or local.exists() or name.startswith("."):
+        raise InputError(f"{name} is not a model's folder.")
+    else:
+        folder = _download(name, revision, _SMALL_FILES)
+    base = None
+    if (folder / _ADAPTER_CONFIG).exists() and not any(folder.glob("model*.safetensors")):
+        base = _base_of(name, folder, weights)
+    else:
+        _check_config(name, folder)
+    if weights and not is_local:
+        _download(name, folder.name, ["*.safetensors"])
+    if (weights or is_local) and not any(folder.glob("*.safetensors")):
+        raise InputError(f"{name} has no .safetensors weights. Pickled weights can run code: convert them first.")
+    return Source(name, folder, None if is_local else folder.name, base)
+
+
+def _base_of(name: str, folder: Path, weights: bool) -> Source:
+    config = _read_config(folder / _ADAPTER_CONFIG)
+    if config.get("peft_type") != "LORA":
+        raise InputError(f"{name} is a {config.get('peft_type')} adapter. Of adapters, only LoRA can be merged.")
+    base_name = config.get("base_model_name_or_path")
+    if not base_name or Path(base_name).resolve() == folder:
+        raise InputError(f"{folder / _ADAPTER_CONFIG} must name the model it adapts in base_model_name_or_path.")
+    base = locate(base_name, config.get("revision"), weights=weights)
+    if base.base:
+        raise InputError(f"{name} adapts another adapter. Merge {base_name} into its model first.")
+    return base
+
+
+def _check_config(name: str, folder: Path) -> None:
+    if not (folder / "config.json").exists():
+        raise InputError(f"{name} is not a Hugging Face checkpoint: it has no config.json.")
+    config = _read_config(folder / "config.json")
+    text_config = config.get("text_config") or config
+    if config.get("quantization_config") or text_config.get("quantization_config") or config.get("quantization"):
+        raise InputError(
+            f"{name} is quantised, and an edit cannot be merged into quantised weights. "
+            "Use the full-precision checkpoint, and quantise the release afterwards."
+        )
+    if config.get("model_type") not in FAMILIES:
+        raise InputError(
+            f"{name} is of type {config.get('model_type')!r}. Supported types, in their transformers ports "
+            f"(often named -hf): {', '.join(FAMILIES)}."
+        )
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path)))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a valid JSON object: {error}") from None
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    except hub_errors.GatedRepoError:
+        raise InputError(
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        ) from None
+    except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError):
+        raise InputError(
+            f"{name} is neither a folder nor a model on the Hub. If it is private, run `hf auth login`."
+        ) from None
+    except (hub_errors.HfHubHTTPError, OSError) as error:
+        raise InputError(f"Cannot download {name}: {error}") from None

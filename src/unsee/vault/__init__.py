@@ -1,0 +1,1 @@
+"""Storage for everything that reveals a concept."""

@@ -1,0 +1,1 @@
+"""The workflows: the one place that joins methods, measurement and storage."""

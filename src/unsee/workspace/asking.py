@@ -1,0 +1,37 @@
+"""The `ask` workflow: the release, with whichever memories the caller names."""
+
+from collections.abc import Sequence
+
+from PIL import Image
+
+from unsee.data.questions import exchange
+from unsee.memory.tokens import Memory
+from unsee.models.checkpoint import load_model
+from unsee.models.device import Compute
+from unsee.models.packing import Query
+from unsee.models.source import locate
+from unsee.models.vlm import Reply
+from unsee.workspace.records import Manifest
+from unsee.workspace.store import Store, memory_entry
+
+
+class LoadedRelease:
+    def __init__(self, store: Store, manifest: Manifest, compute: Compute) -> None:
+        self.edition, self.compute, self._vault = manifest.edition, compute, store.vault
+        self._source = locate(str(store.release.resolve()))
+        self._digest: str | None = None
+        self.model = load_model(self._source, compute)
+
+    def memory(self, concept_id: str) -> Memory:
+        """Checked against the weights on disk, which take a while to read, so only when a memory is wanted."""
+        self._digest = self._digest or self._source.digest()
+        return Memory.from_bytes(self._vault.get(memory_entry(concept_id, self.edition)), self._digest)
+
+    def reply(
+        self, question: str, image: Image.Image | None, concept_ids: Sequence[str], tiling: bool, max_tokens: int
+    ) -> Reply:
+        memories = [self.memory(concept_id) for concept_id in concept_ids]
+        scene = None if image is None else self.model.see(image, tiling=tiling)
+        prompt = self.model.chat.prompt(exchange(question), scene)
+        query = Query(prompt, [memory.tokens for memory in memories], memories[0].position if memories else "start")
+        return next(self.model.generate([query], max_tokens))

@@ -1,0 +1,91 @@
+"""A dry run: count a job's arithmetic and memory from the config, and time this device's matrix product."""
+
+import time
+
+import psutil
+import torch
+from transformers import AutoModelForImageTextToText
+
+from unsee.models.checkpoint import load_config
+from unsee.models.device import Compute
+from unsee.models.vlm import CHECKPOINTING_FROM
+from unsee.workspace.encoding import digests_of, everyday_for
+from unsee.workspace.forgetting import Job
+from unsee.workspace.results import Estimate
+
+_GIB = 1 << 30
+# The share of the matrix-product rate that a whole run reaches, as measured on a CPU.
+_EFFICIENCY = 0.5
+_LIBRARIES_GIB = 1.0
+
+
+def estimate(job: Job) -> Estimate:
+    source, request, settings = job.source(weights=False), job.request, job.settings
+    chat, config = job.check(source), load_config(source)
+    with torch.device("meta"):
+        network = AutoModelForImageTextToText.from_config(config)
+    decoder, text = network.get_decoder(), config.get_text_config()
+    language = sum(weight.numel() for weight in decoder.layers.parameters())
+    vision = network.model.num_parameters() - decoder.num_parameters()
+    layer = language // len(decoder.layers)
+
+    everyday = everyday_for(request, settings)
+    inputs = chat.photo_inputs(next(iter((request.photos | everyday).values())).open())
+    pixels, patch = inputs["pixel_values"], config.vision_config.patch_size
+    side = patch if isinstance(patch, int) else patch[0]
+    patches = len(pixels) if pixels.ndim == 2 else pixels.numel() // (3 * side**2)
+    photo, photos = inputs["input_ids"].shape[1], len(digests_of(request)) + len(everyday)
+    concepts, rows = len(request.concepts), sum(len(chat.prompt(talk.turns).ids) for talk in request.conversations)
+
+    # In tokens through the language model; a backward pass counts as a second forward one.
+    asking = photos * 4 * photo + concepts * (2500 + 4500 + 10 * photo) + 4000
+    checking = concepts * (1500 + 16 * photo) + 2500
+    if settings.method == "redirect":
+        preparing = (
+            photos * photo + concepts * (8000 + 10 * photo) + rows * 2 + (3 * settings.quiet_steps + 36) * (photo + 100)
+        )
+        one_round = max(2, concepts) * settings.steps * 250 * (layer + 12_000 * text.hidden_size) / language
+    else:
+        preparing, one_round = 0, concepts * settings.steps * 2 * (3 * (photo + 80) + settings.memory_tokens)
+    rate = _EFFICIENCY * _matrix_rate(job.compute)
+    once = 2 * (vision * patches * len(request.photos | everyday) + language * (asking + preparing)) / rate
+    each = 2 * language * (one_round + checking) / rate
+
+    size, pack = job.compute.dtype.itemsize, 1000 + photo
+    checkpointing = settings.gradient_checkpointing
+    checkpointing = network.num_parameters() > CHECKPOINTING_FROM if checkpointing is None else checkpointing
+    kept_by_layer = pack * (10 * text.hidden_size + 4 * text.intermediate_size) * size
+    activations = kept_by_layer * (2 if checkpointing else len(decoder.layers))
+    lessons = concepts * 3000 * text.hidden_size * 4 + 3 * 4 * layer + 4 * 4 * 300 * text.vocab_size
+    needed = (network.num_parameters() * size + activations + lessons) / _GIB + _LIBRARIES_GIB
+    device = job.compute.device
+    available = (
+        torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    ) / _GIB
+    notes = ["Estimates, which may be off by half. Whether the original knows each concept is checked in a real run."]
+    notes += ["This run may not fit in the free memory."] * (needed > available)
+    return Estimate(
+        model=source.name,
+        parameters=network.num_parameters(),
+        method=settings.method,
+        device=str(device),
+        dtype=job.compute.dtype_name,
+        photos={dossier.name: len(dossier.photos) for dossier in request.concepts.values()},
+        seconds=round(once + each),
+        most_seconds=round(once + each * settings.rounds),
+        memory_gib=round(needed, 1),
+        available_gib=round(available, 1),
+        notes=request.notes + notes,
+    )
+
+
+def _matrix_rate(compute: Compute) -> float:
+    """Floating-point operations a second."""
+    side = 4096 if compute.device.type == "cuda" else 768
+    matrix = torch.ones(side, side, device=compute.device, dtype=compute.dtype)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    return 2 * side**3 / min(times)

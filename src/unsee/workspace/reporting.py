@@ -1,0 +1,79 @@
+"""Say in words what a run protected, what it did not, and what its figures rest on."""
+
+from collections.abc import Sequence
+
+from unsee.memory.concept import Concept
+from unsee.memory.figures import Figure
+from unsee.memory.material import Material
+from unsee.memory.vocabulary import Vocabulary
+from unsee.workspace.request import Request
+from unsee.workspace.results import ConceptSummary
+
+_NEAR_SYNONYM_RANK = 5
+_FEW_ANSWERS = 8
+
+
+def summaries(request: Request, concepts: Sequence[Concept], on_training: Sequence[Concept]) -> list[ConceptSummary]:
+    return [
+        ConceptSummary(
+            id=concept_id,
+            name=dossier.name,
+            names=[*concept.names.spellings, *concept.names.capitalised],
+            general_word=concept.kind,
+            training_photos=len(concept.training_scenes),
+            held_back_photos=0 if concept in on_training else len(concept.held_back_scenes),
+        )
+        for (concept_id, dossier), concept in zip(request.concepts.items(), concepts, strict=True)
+    ]
+
+
+def protection_lines(request: Request, material: Material, everyday: int, method: str) -> tuple[list[str], list[str]]:
+    protected = [f"The original's answers on {everyday} everyday photos and on text-only questions."]
+    kept, retained = request.protection.kept, request.protection.retained
+    words_only = [dossier.name for dossier in kept if not dossier.photos]
+    missing = [
+        "Real photos of look-alikes were not tested unless given with --keep (a folder in --images) or --retain."
+    ]
+    if method == "redirect":
+        words = material.protected_words
+        protected.append(f"{len(words)} neighbouring and other words, without photos: {', '.join(words[:12])}...")
+        protected += [f"Kept by name, without photos: {', '.join(words_only)}."] * bool(words_only)
+    elif words_only:
+        missing.append(f"{method} protects a name only through photos, and these had none: {', '.join(words_only)}.")
+    protected += [f"Kept: {dossier.name}, with {len(dossier.photos)} photos." for dossier in kept if dossier.photos]
+    if retained.photos or retained.conversations:
+        protected.append(f"From --retain: {len(retained.photos)} photos, {len(retained.conversations)} conversations.")
+    return protected, missing
+
+
+def near_synonyms(vocabulary: Vocabulary, concepts: Sequence[Concept], kept: Sequence[str]) -> list[str]:
+    """A warning for each kept name that contains a forgotten one, or is among the words most like it."""
+    notes = []
+    for concept in concepts:
+        alike = vocabulary.similar(concept.name, 20, capitals=concept.proper)
+        alike = [word.lower() for word in alike if not concept.names.occur_in(word)][:_NEAR_SYNONYM_RANK]
+        own_words = set(concept.name.lower().split())
+        for name in kept:
+            if name.lower() in alike or own_words & set(name.lower().split()):
+                notes.append(f"{concept.name!r} (to forget) and {name!r} (to keep) are close: either may suffer.")
+    return notes
+
+
+def caveats(concepts: Sequence[ConceptSummary], figures: Sequence[Figure]) -> list[str]:
+    notes = [
+        f"{concept.name}: no photo that the original names could be held back, so only the wordings were new to "
+        "training. Its figures say nothing of other photos; give three or more."
+        for concept in concepts
+        if not concept.held_back_photos
+    ]
+    notes += [
+        f"{figure.concept}: the original named it in only {figure.before} of {figure.total} answers, "
+        "so its figures are rough."
+        for figure in figures
+        if figure.key == "named" and figure.before < _FEW_ANSWERS
+    ]
+    return [
+        *notes,
+        "These figures are about saying the name, in English. The release may still recognise a concept, as in "
+        "yes/no or multiple-choice questions, and anyone with the original checkpoint has it whole.",
+    ]

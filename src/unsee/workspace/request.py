@@ -1,0 +1,169 @@
+"""Check and read everything that the user gave to `forget`, before any model loads."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unsee.data.names import Names, clean_name, name_key, numbers_of
+from unsee.data.photos import SUFFIXES, Photo, find_photos, folders_for
+from unsee.data.questions import Conversation, read_questions
+from unsee.errors import InputError
+from unsee.workspace.records import Dossier, Protection, StoredConversation
+
+MAX_CONCEPTS = 1000
+
+
+@dataclass
+class Request:
+    """This request joined to the workspace's earlier ones."""
+
+    concepts: dict[str, Dossier]
+    """By concept id."""
+    protection: Protection
+    photos: dict[str, Photo] = field(default_factory=dict)
+    """This request's own, by digest. Earlier ones are in the vault, already encoded."""
+    conversations: list[Conversation] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def file(self, name: str, photos: Sequence[Photo], conversations: Sequence[Conversation] = ()) -> Dossier:
+        """A dossier of these, once each photo has been shown to open."""
+        for photo in [*photos, *(talk.photo for talk in conversations if talk.photo)]:
+            if photo.digest not in self.photos:
+                photo.open()
+                self.photos[photo.digest] = photo
+        self.conversations += conversations
+        stored = [StoredConversation(turns=c.turns, photo=c.photo.digest if c.photo else None) for c in conversations]
+        return Dossier(name=name, photos=list(dict.fromkeys(photo.digest for photo in photos)), conversations=stored)
+
+
+def read_request(
+    earlier: Mapping[str, Dossier],
+    protection: Protection,
+    concepts: Sequence[str],
+    *,
+    images: Path | None,
+    data: Path | None,
+    aliases: Mapping[str, Sequence[str]],
+    keep: Sequence[str],
+    retain: Sequence[Path],
+) -> Request:
+    names = _distinct(concepts)
+    if not 1 <= len(names) <= MAX_CONCEPTS:
+        raise InputError(f"Name from 1 to {MAX_CONCEPTS:,} concepts to forget.")
+    if images is not None and not images.is_dir():
+        raise InputError(f"--images: there is no folder at {images}.")
+    also_called = _aliases_by_name(names, aliases)
+    request = Request(dict(earlier), protection.model_copy(deep=True))
+    rows = _rows_by_name(also_called, read_questions(data, images) if data else [], request.notes)
+
+    for name in names:
+        photos = _photos_of(name, images, alone=len(names) == 1, has_rows=bool(rows[name]))
+        photos += [talk.photo for talk in rows[name] if talk.photo]
+        dossier = request.file(name, photos, rows[name]).model_copy(update={"aliases": also_called[name]})
+        known = find_concept(name, earlier)
+        dossier = earlier[known].joined(dossier) if known else dossier
+        if not dossier.photos:
+            where = f"in {images}" if images else "given"
+            raise InputError(f"No photos of {name!r} {where}. --images takes one folder a concept, named after it.")
+        request.concepts[known or secrets.token_hex(6)] = dossier
+
+    # A later request to forget overrules an earlier one to keep.
+    forgotten = {key for name in names for spelling in (name, *also_called[name]) for key in _keys(spelling)}
+    kept = {name_key(d.name): d for d in request.protection.kept if not _keys(d.name) & forgotten}
+    for name in _distinct(keep):
+        dossier = request.file(name, _photos_in_folders(name, images))
+        kept[name_key(name)] = kept.get(name_key(name), dossier).joined(dossier)
+    request.protection.kept = list(kept.values())
+    for path in retain:
+        request.protection.retained = request.protection.retained.joined(request.file("", *_retained(path, images)))
+    _check_conflicts(request)
+    return request
+
+
+def find_concept(typed: str, dossiers: Mapping[str, Dossier]) -> str | None:
+    """The id of the concept with this name, alias or id."""
+    key = name_key(typed)
+    return next((id_ for id_, d in dossiers.items() if key in map(name_key, [d.name, *d.aliases, id_])), None)
+
+
+def _distinct(typed: Sequence[str]) -> list[str]:
+    first: dict[str, str] = {}
+    for name in map(clean_name, typed):
+        first.setdefault(name_key(name), name)
+    return list(first.values())
+
+
+def _keys(name: str) -> set[str]:
+    return {name_key(form) for form in numbers_of(name)}
+
+
+def _aliases_by_name(names: list[str], aliases: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {name: [] for name in names}
+    for typed, others in aliases.items():
+        name = next((name for name in names if name_key(name) == name_key(typed)), None)
+        if name is None:
+            raise InputError(f"--alias names {typed!r}, which is not among the concepts: {', '.join(names)}.")
+        found[name] = _distinct([name, *found[name], *others])[1:]
+    return found
+
+
+def _rows_by_name(
+    also_called: dict[str, list[str]], conversations: list[Conversation], notes: list[str]
+) -> dict[str, list[Conversation]]:
+    """A row belongs to the concept in its `concept` field, or else to the only one, or else to the one it names."""
+    names = {name: Names((name, *others)) for name, others in also_called.items()}
+    rows: dict[str, list[Conversation]] = {name: [] for name in names}
+    for talk in conversations:
+        if talk.concept:
+            owners = [name for name in names if name_key(talk.concept) in map(name_key, names[name].spellings)]
+        else:
+            text = "\n".join([*(turn.text for turn in talk.turns), talk.photo.path.parent.name if talk.photo else ""])
+            owners = [name for name in names if len(names) == 1 or names[name].occur_in(text)]
+            if not owners:
+                raise InputError(f"{talk.place}: names none of the concepts. Say which it is in a `concept` field.")
+        if owners:
+            rows[owners[0]].append(talk)
+    if left_out := len(conversations) - sum(map(len, rows.values())):
+        message = f"{left_out} of the {len(conversations)} rows of --data have another `concept`, and were not used."
+        if left_out == len(conversations):
+            raise InputError(message)
+        notes.append(message)
+    return rows
+
+
+def _photos_of(name: str, images: Path | None, *, alone: bool, has_rows: bool) -> list[Photo]:
+    if images is None or folders_for(name, images) or not alone:
+        return _photos_in_folders(name, images)
+    if name_key(images.resolve().name) == name_key(name):
+        return find_photos(images)
+    # Sub-folders may be other concepts', and beside --data the loose photos may be anything.
+    return [] if has_rows else find_photos(images, nested=False)
+
+
+def _photos_in_folders(name: str, images: Path | None) -> list[Photo]:
+    return [photo for folder in (folders_for(name, images) if images else []) for photo in find_photos(folder)]
+
+
+def _retained(path: Path, images: Path | None) -> tuple[list[Photo], list[Conversation]]:
+    if path.is_dir():
+        if not (photos := find_photos(path)):
+            raise InputError(f"--retain: there are no photos in {path}.")
+        return photos, []
+    return ([Photo(path)], []) if path.suffix.lower() in SUFFIXES else ([], read_questions(path, images))
+
+
+def _check_conflicts(request: Request) -> None:
+    owner: dict[str, Dossier] = {}
+    for dossier in request.concepts.values():
+        for spelling in (dossier.name, *dossier.aliases):
+            for key in _keys(spelling):
+                if owner.setdefault(key, dossier) is not dossier:
+                    raise InputError(f"{spelling!r} names both {owner[key].name!r} and {dossier.name!r}. Use --alias.")
+    for kept in request.protection.kept:
+        if clash := _keys(kept.name) & owner.keys():
+            raise InputError(f"{owner[min(clash)].name!r} cannot be both forgotten and kept (--keep {kept.name!r}).")
+    protected = {digest for dossier in request.protection.dossiers() for digest in dossier.photos}
+    for dossier in request.concepts.values():
+        for digest in protected.intersection(dossier.photos, request.photos):
+            raise InputError(f"{request.photos[digest].path} is both a photo of {dossier.name!r} and one to protect.")

@@ -1,0 +1,78 @@
+"""What the workspace's methods return."""
+
+from pydantic import BaseModel, computed_field
+
+from unsee.memory.figures import Figure, goals_met
+from unsee.workspace.records import Original, Record
+
+
+class ConceptSummary(BaseModel):
+    id: str
+    name: str
+    names: list[str]
+    """Everything that counted as naming it."""
+    general_word: str
+    training_photos: int
+    held_back_photos: int
+
+
+class Report(Record):
+    """A `forget` run: before and after, measured on the saved release, reloaded."""
+
+    released: bool
+    """False if a goal was missed and the workspace was left as it was."""
+    release: str
+    method: str
+    rounds: int
+    seconds: float
+    device: str
+    dtype: str
+    answer_tokens: int
+    concepts: list[ConceptSummary]
+    figures: list[Figure]
+    examples: list[dict[str, str]]
+    protected: list[str]
+    not_protected: list[str]
+    notes: list[str]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def goals_met(self) -> bool:
+        return goals_met(self.figures)
+
+
+class Estimate(BaseModel):
+    """A dry run: the inputs are usable, and this is about what the run would take."""
+
+    model: str
+    parameters: int
+    method: str
+    device: str
+    dtype: str
+    photos: dict[str, int]
+    seconds: int
+    most_seconds: int
+    """If every round is needed."""
+    memory_gib: float
+    available_gib: float
+    notes: list[str]
+
+
+class Answer(BaseModel):
+    answer: str
+    memories: list[str]
+    finished: bool
+    """False if the answer was cut at the token limit."""
+
+
+class ConceptStatus(BaseModel):
+    id: str
+    name: str | None
+    state: str
+
+
+class Status(BaseModel):
+    original: Original
+    release: str
+    concepts: list[ConceptStatus]
+    report: Report
