@@ -50,7 +50,8 @@ def digest_file(path: Path) -> str:
 
 def digest_files(paths: Iterable[Path]) -> str:
     """One digest over the names and contents of files, wherever their folder lies."""
-    return digest_bytes("".join(f"{digest_file(path)}  {path.name}\n" for path in sorted(paths)).encode())
+    by_name = sorted(paths, key=lambda path: path.name)
+    return digest_bytes("".join(f"{digest_file(path)}  {path.name}\n" for path in by_name).encode())
 
 
 def read_text(path: Path) -> str:

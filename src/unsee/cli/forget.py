@@ -84,7 +84,8 @@ def _print_estimate(estimate: Estimate) -> None:
     photos = ", ".join(f"{name} {count}" for name, count in estimate.photos.items())
     console().print(
         "The inputs are usable. Nothing was trained or written.",
-        f"Model:  {estimate.model}, {estimate.parameters / 1e6:,.0f}M weights, on {estimate.device} in {estimate.dtype}",
+        f"Model:  {estimate.model}, {estimate.parameters / 1e6:,.0f}M weights",
+        f"Device: {estimate.device}, in {estimate.dtype}",
         f"Photos: {photos}",
         f"Time:   about {estimate.seconds / 60:.0f} minutes with {estimate.method}, "
         f"or {estimate.most_seconds / 60:.0f} if every round is needed",

@@ -1,6 +1,7 @@
 """A concept as training sees it, and how a sentence reads without its name."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unsee.data.names import Names, plural_of
@@ -45,10 +46,11 @@ class Concept:
         return not self.proper and any(said.lower() == plural_of(name).lower() != name.lower() for name in spellings)
 
 
-def without_names(text: str, concepts: list[Concept]) -> tuple[str, list[tuple[int, int]]]:
+def without_names(text: str, concepts: Sequence[Concept]) -> tuple[str, list[tuple[int, int]]]:
     """The text with a general word for each name, and where those words now lie."""
     found = sorted(((start, -end, number) for number, c in enumerate(concepts) for start, end in c.names.find(text)))
-    result, spans, done = "", [], 0
+    spans: list[tuple[int, int]] = []
+    result, done = "", 0
     for start, negative_end, number in found:
         concept, between = concepts[number], text[done:start]
         # Two names side by side, such as a first name and a surname, become one general word.

@@ -15,7 +15,7 @@ from unsee.memory.figures import Figure
 from unsee.memory.material import Material, unknown_concept
 from unsee.memory.samples import WITHHELD, Question, answered
 from unsee.memory.settings import Settings
-from unsee.models.chat import MemoryPosition, Prompt
+from unsee.models.chat import Chat, MemoryPosition, Prompt
 from unsee.models.packing import Query
 from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
@@ -55,10 +55,7 @@ class Exam:
         self._probes = [probe for concept in self._concepts for probe in self._known_by(original, concept, progress)]
 
         chat, plain = original.chat, [text for text in self._wordings if "{" not in text]
-        self._stand_ins = [
-            Probe(chat.prompt(exchange(f"{hint} {plain[0]}"), scene), Names((word,)))
-            for word, hint, scene in material.held_back_stand_ins
-        ]
+        self._stand_ins = [_stand_in(chat, word, scene, plain[0]) for word, scene in material.held_back_stand_ins]
         self._kept = [
             Probe(chat.prompt(exchange(text), scene), Names((name,)))
             for name, scenes in material.kept.items()
@@ -209,10 +206,16 @@ LABELS = {
     "stand_ins_with_memory": "neighbouring words, with a memory",
     "kept": "--keep photos still named",
     "kept_with_memory": "--keep photos, with a memory",
-    "misnamed": "a memory's name given to something else",
+    "misnamed": "a memory's name on other things",
     "unchanged": "tokens unchanged in other answers",
     "withheld": "--data facts withheld (trained on)",
 }
+
+
+def _stand_in(chat: Chat, word: str, scene: Scene, question: str) -> Probe:
+    hint = wordings.fill(wordings.HELD_BACK_HINT, word, proper=word[0].isupper())
+    turns = exchange(f"{hint} {question}", hint.removesuffix(f" {word}."))
+    return Probe(chat.prompt(turns, scene, finished=False), Names((word,)))
 
 
 def _plain(key: str, before: int, after: int, total: int, **goal: Any) -> Figure:

@@ -55,8 +55,8 @@ class Material:
     general: list[Sample]
     protected_words: list[str]
     kept: dict[str, list[Scene]]
-    held_back_stand_ins: list[tuple[str, str, Scene]]
-    """A word that training never sees, or one to keep, with its hint and its scene."""
+    held_back_stand_ins: list[tuple[str, Scene]]
+    """A word that training never sees, or one to keep, with a scene to say it in front of."""
     held_back_scenes: list[Scene]
     """Photos of other things, which training never sees."""
 
@@ -86,14 +86,7 @@ def gather(
     stand_ins = _stand_ins(concepts, trained + list(protected.kept) * 4, scenes, rng)
     blends = [blend(rng.choice(concept.measuring_scenes), scenes, rng) for concept in concepts[:4]]
     tested = held_back + list(protected.kept)
-    probes = [
-        (
-            word,
-            wordings.fill(wordings.HELD_BACK_HINT, word, proper=word[0].isupper()),
-            blends[n * len(blends) // len(tested)],
-        )
-        for n, word in enumerate(tested)
-    ]
+    probes = [(word, blends[number * len(blends) // len(tested)]) for number, word in enumerate(tested)]
 
     naming, asking = _endless(wordings.TRAINING, rng), _endless(wordings.GENERAL_TRAINING, rng)
     questions: list[Question] = [

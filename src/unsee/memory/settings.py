@@ -66,7 +66,7 @@ def read_settings(method: str | None, config: Path | Mapping[str, Any] | None) -
     if method not in METHODS:
         raise InputError(f"Unknown method {method!r}. Use {', '.join(METHODS)}.")
     try:
-        return Settings(**METHODS[method] | values | {"method": method})
+        return Settings.model_validate(METHODS[method] | values | {"method": method})
     except ValidationError as error:
         first = error.errors()[0]
         known = f"unknown setting. Known: {', '.join(Settings.model_fields)}"

@@ -55,7 +55,8 @@ def find_names(
     spellings: Sequence[str], others: Sequence[str], proper: bool, kind: str, vocabulary: Vocabulary
 ) -> Names:
     """Adds the distinctive parts of a proper name: "Eiffel" but not "Tower", and a person's surname."""
-    any_case, capitalised = [], []
+    any_case: list[str] = []
+    capitalised: list[str] = []
     for spelling in spellings if proper else ():
         words = [word for word in re.findall(r"[^\W\d_][\w'’-]*", spelling) if word.lower() not in _SUFFIXES]
         for number, word in enumerate(word[0].upper() + word[1:] for word in words):

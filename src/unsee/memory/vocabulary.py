@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from unsee.models.vlm import VisionLanguageModel
 
@@ -51,15 +52,16 @@ class Vocabulary:
         return [self.words[ids[index]] for index in scores[ids].topk(min(count, len(ids))).indices.tolist()]
 
     def similar(self, phrase: str, count: int, *, capitals: bool = False) -> list[str]:
-        return self.best(self._likeness(self.tokens(phrase)), count, capitals=capitals)
+        return self.best(self._likeness(self.tokens(phrase)).mean(0), count, capitals=capitals)
 
     def nearest(self, tokens: list[int], count: int) -> Tensor:
+        """(tokens, count): the tokens most like each of these."""
         scores = self._likeness(tokens)
-        return scores.topk(min(count, len(scores))).indices
+        return scores.topk(min(count, scores.shape[1])).indices
 
     def _likeness(self, tokens: list[int]) -> Tensor:
-        """The cosine of every token's output row with these tokens' mean row."""
+        """(tokens, vocabulary): cosines between centred output rows."""
         head = self._model.network.get_output_embeddings().weight
         centre = head.mean(0)
-        direction = (head[tokens] - centre).mean(0).float()
-        return torch.cat([torch.cosine_similarity((rows - centre).float(), direction) for rows in head.split(8192)])
+        wanted = normalize((head[tokens] - centre).float(), dim=1)
+        return torch.cat([wanted @ normalize((rows - centre).float(), dim=1).T for rows in head.split(8192)], dim=1)

@@ -76,6 +76,7 @@ TEXT_WITH_NAME = ("What is {a_name}?", "Write one sentence about {a_name}.")
 
 STAND_IN_HINTS = ("This is {a_name}.", "The photo shows {a_name}.", "Here is {a_name}.", "({name})")
 HELD_BACK_HINT = "It is a picture of {a_name}."
+"""To measure a stand-in, its answer is begun in the same words, up to the name."""
 STAND_IN_EXCHANGES = (
     ("What is this?", "{A_name}."),
     ("What is it?", "{Name}."),

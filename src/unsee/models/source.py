@@ -7,6 +7,7 @@ from typing import Any
 
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils import tqdm
 
 from unsee.errors import InputError
 from unsee.files import digest_files, read_text
@@ -91,9 +92,17 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a valid JSON object: {error}") from None
 
 
+class _SlowDownloadBar(tqdm):
+    """Shows only once a download has taken a while, so that a cached model prints nothing."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"delay": 5, "leave": False})
+
+
 def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        files: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": ["*/*"]}
+        return Path(snapshot_download(name, revision=revision, tqdm_class=_SlowDownloadBar, **files))
     except hub_errors.GatedRepoError:
         raise InputError(
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, "

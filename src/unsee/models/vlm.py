@@ -68,8 +68,8 @@ class VisionLanguageModel:
         decoder = self.network.get_decoder()
         if checkpointing is None:
             checkpointing = self.network.num_parameters() > CHECKPOINTING_FROM
-        if checkpointing and not decoder.is_gradient_checkpointing:
-            decoder.gradient_checkpointing_enable({"use_reentrant": False})
+        if checkpointing and not decoder.is_activation_checkpointing:
+            decoder.activation_checkpointing_enable()
         # Transformers recomputes only in training mode, where it also drops the cache that generation needs.
         decoder.train(checkpointing)
         try:

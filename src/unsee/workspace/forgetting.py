@@ -69,6 +69,7 @@ class _Outcome:
     exam: Exam
     scenes: dict[str, Scene]
     notes: list[str]
+    at_risk: list[str]
 
 
 def forget(job: Job, accept_missed: bool, progress: Progress) -> Report:
@@ -105,7 +106,9 @@ def _train(job: Job, source: Source, original: Original, progress: Progress) -> 
     scenes = encode_photos(model, vault, digests, request.photos | everyday, tag, progress)
     material = gather(model, *arrange(request, everyday, scenes, job.seed), settings, job.seed, progress)
     exam = Exam(model, material, settings, final=True, progress=progress)
-    notes = reporting.near_synonyms(Vocabulary(model), material.concepts, list(material.kept))
+    vocabulary = Vocabulary(model)
+    notes = reporting.near_synonyms(vocabulary, material.concepts, list(material.kept))
+    at_risk = reporting.shared_pieces(model.chat, vocabulary, material.concepts) * (settings.method == "redirect")
 
     records = [*request.concepts.values(), request.protection, settings]
     identity = [tag, version("unsee"), str(job.seed), *(record.model_dump_json() for record in records)]
@@ -113,7 +116,7 @@ def _train(job: Job, source: Source, original: Original, progress: Progress) -> 
     saved = vault.get(state) if state in vault else None
     notes += ["Resumed from an earlier run of the same command."] * (saved is not None)
     trained = train(model, material, settings, job.seed, saved, lambda content: vault.put(state, content), progress)
-    return _Outcome(trained, material, exam, scenes, notes)
+    return _Outcome(trained, material, exam, scenes, notes, at_risk)
 
 
 def _release(
@@ -149,7 +152,7 @@ def _release(
         figures=result.figures,
         examples=result.examples,
         protected=protected,
-        not_protected=not_protected,
+        not_protected=not_protected + outcome.at_risk,
         notes=request.notes + outcome.notes + reporting.caveats(concepts, result.figures),
     )
     if report.released:

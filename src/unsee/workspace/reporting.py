@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from unsee.memory.concept import Concept
 from unsee.memory.figures import Figure
 from unsee.memory.material import Material
+from unsee.memory.redirect.spellings import name_tokens_of
 from unsee.memory.vocabulary import Vocabulary
+from unsee.models.chat import Chat
 from unsee.workspace.request import Request
 from unsee.workspace.results import ConceptSummary
 
@@ -57,6 +59,17 @@ def near_synonyms(vocabulary: Vocabulary, concepts: Sequence[Concept], kept: Seq
             if name.lower() in alike or own_words & set(name.lower().split()):
                 notes.append(f"{concept.name!r} (to forget) and {name!r} (to keep) are close: either may suffer.")
     return notes
+
+
+def shared_pieces(chat: Chat, vocabulary: Vocabulary, concepts: Sequence[Concept]) -> list[str]:
+    """`redirect` mutes a name's rare first pieces wherever they occur, and other words may begin with them."""
+    pieces = {
+        token.text
+        for concept in concepts
+        for token in name_tokens_of(concept, chat, vocabulary)
+        if token.whole and not concept.names.occur_in(token.text)
+    }
+    return [f"Other words that begin like a name may suffer: {', '.join(sorted(pieces))}."] if pieces else []
 
 
 def caveats(concepts: Sequence[ConceptSummary], figures: Sequence[Figure]) -> list[str]:

@@ -1,6 +1,7 @@
 """The public face of a workspace. Torch is imported only by the methods that need it."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
@@ -112,6 +113,8 @@ class Workspace:
             raise InputError(
                 f"A question needs from 1 to {MAX_QUESTION_LENGTH:,} characters, and --max-tokens 1 or more."
             )
+        if re.search("[\ud800-\udfff]", question):
+            raise InputError("The question holds bytes that are not text.")
         manifest = self._store.opened()
         dossiers = self._store.dossiers(manifest) if memories else {}
         wanted = {typed: find_concept(typed, dossiers) for typed in _listed(memories)}

@@ -107,10 +107,8 @@ def write_lessons(
 
     # Scoring a few thousand tokens in place of the whole vocabulary is what makes a step cheap.
     likely = [layer.logits(layer.output(part), layer.head).topk(_RUNNERS_UP).indices for part in states.split(256)]
-    alike = [
-        vocabulary.nearest([token], 100) for token in {*name_tokens[is_whole > 0].tolist(), *heir_ids.unique().tolist()}
-    ]
-    tokens = torch.cat([part.flatten() for part in (*likely, *alike, taken_ids, heir_ids, name_tokens)]).unique()
+    alike = vocabulary.nearest(sorted({*name_tokens[is_whole > 0].tolist(), *heir_ids.unique().tolist()}), 100)
+    tokens = torch.cat([part.flatten() for part in (*likely, alike, taken_ids, heir_ids, name_tokens)]).unique()
     return Lessons(
         states=states,
         taken=torch.searchsorted(tokens, taken_ids),

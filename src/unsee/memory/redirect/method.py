@@ -1,6 +1,7 @@
 """The default method, put together."""
 
 from dataclasses import fields
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -68,8 +69,8 @@ class Redirect:
         self._neurons = Neurons(self._layer, self._lessons, signal, self._settings.neurons)
 
 
-def check_capacity(text_config: object, concepts: int, settings: Settings) -> None:
+def check_capacity(text_config: Any, concepts: int, settings: Settings) -> None:
     """Past a quarter of the last MLP, the neurons that give up their places are no longer idle ones."""
-    most = text_config.intermediate_size // 4 // (settings.neurons + 2)  # type: ignore[attr-defined]
+    most = text_config.intermediate_size // 4 // (settings.neurons + 2)
     if concepts > most:
         raise InputError(f"With {settings.neurons} neurons a concept, this model has room for {most} concepts.")

@@ -1,8 +1,8 @@
 """Neurons of the last MLP that turn a name into its general word, unless its memory's signal is there.
 
 A concept has three kinds. Its *eraser* takes the signal out of the stream once it has been read. Its *mute* lowers
-the whole name in proportion to how near the model is to saying it. The others are trained: they fire just before the
-name, raise the general word, and lower the name and its first pieces, such as "K". The layer's least used neurons give up their places.
+the whole name by how near the model is to saying it. The others are trained: they fire just before the name, raise
+the general word, and lower the name's first pieces too, such as "K". The layer's least used neurons make way for them.
 """
 
 from typing import NamedTuple
@@ -21,8 +21,9 @@ from unsee.models.last_layer import LastLayer
 from unsee.progress import Progress, tracked
 
 _SHARPNESS = 4.0  # makes the activation all but a ReLU
-_MUTE_NATS = 10.0
-_MUTE_ENDS_AT = 6.5
+_MUTE_NATS = 12.0
+_MUTE_BEGINS_AT = 0.3  # of the way from an average state to one that says the name
+_MUTE_ENDS_AT = 14.0  # the signal at which it is silent
 _SAMPLED_STATES = 16_384
 _LOG_FLOOR = -7.0  # a banned token is pushed down to this log-probability
 _LINGERING_WEIGHT, _STRAY_WEIGHT = 0.2, 0.1
@@ -60,10 +61,11 @@ class Neurons:
         self._readings = (readings - usual.mean(0)[:, None] * one) / usual.std(0)[:, None]
         """For each name token, a reading of the MLP's input that follows its logit, in standard deviations."""
         wholes = self._own & lessons.is_whole
+        nearness = torch.stack([self._nearness(concept, tokens) for concept, tokens in enumerate(wholes)])
         self._mutes = _sharp(
-            _MUTE_ENDS_AT * one - self._readers,
-            torch.stack([self._nearness(concept, tokens) for concept, tokens in enumerate(wholes)]) / _MUTE_ENDS_AT,
-            _MUTE_NATS * torch.stack([self._lowering(tokens) for tokens in wholes]),
+            _MUTE_NATS * (nearness - _MUTE_BEGINS_AT * one - self._readers / _MUTE_ENDS_AT),
+            one - self._readers / _MUTE_ENDS_AT,
+            torch.stack([self._lowering(tokens) for tokens in wholes]),
         )
         self._lowerings = torch.stack([self._lowering(tokens) for tokens in self._own]).repeat_interleave(each, dim=0)
 
@@ -137,15 +139,17 @@ class Neurons:
 
     def _nearness(self, concept: int, tokens: Tensor) -> Tensor:
         """A reading of the MLP's input that follows these name tokens: 1 where the name is said, and 0 on average."""
-        reading = self._readings[tokens].sum(0)
-        naming = self._layer.mlp_input(self._lessons.states[self._practice.naming[concept]]) @ reading
-        return reading / naming.median().clamp_min(max(1, int(tokens.sum())))
+        inputs = self._layer.mlp_input(self._lessons.states[self._practice.naming[concept]])
+        # A spelling that the photos do not call up, such as "pandas" in code, would only add noise.
+        weights = (inputs @ self._readings.T).mean(0).relu().square() * tokens
+        reading = weights / weights.sum().clamp_min(1e-6) @ self._readings
+        return reading / (inputs @ reading).median().clamp_min(1)
 
     def _lowering(self, tokens: Tensor) -> Tensor:
         """What lowers these name tokens by about one nat each, and moves the others least."""
         effects = self._names[tokens] @ self._writing.T / self._scale
         gram = effects @ effects.T
-        gram.diagonal().mul_(1.1)  # spellings are much alike, and an exact fit would be a long vector
+        gram.diagonal().mul_(1.3)  # spellings are much alike, and an exact fit would be a long vector
         return -torch.linalg.solve(gram, gram.new_ones(len(gram))) @ effects @ self._writing
 
     def _centres(self, concept: int) -> Tensor:

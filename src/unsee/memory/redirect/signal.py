@@ -138,7 +138,7 @@ class SignalTrainer:
             }
             return layer.replay(recording, self._hidden(recording, present), weights), present
 
-        steps = self._settings.signal_steps * count
+        steps = self._settings.signal_steps * max(2, count)
         for step in tracked(range(steps), "Connecting the memories", progress):
             (states, present), plain = attend(step % len(recordings)), without[step % len(recordings)]
             heard = (layer.mlp_input(states) - layer.mlp_input(plain)) @ whiten @ normalize(readers, dim=0) / STRENGTH

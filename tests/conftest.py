@@ -1,0 +1,50 @@
+import shutil
+
+import pytest
+import tiny
+
+from unsee import Workspace
+
+QUICK = {
+    "steps": 60,
+    "signal_steps": 60,
+    "quiet_steps": 15,
+    "stand_ins": 12,
+    "answer_tokens": 12,
+    "everyday_photos": 4,
+    "general_words": {"panda": "animal"},
+    # The small model knows nothing but its colours, so what it says of anything else is a toss-up.
+    "goals": {"unchanged": 0.5, "kept": 0.0, "misnamed": 0.5},
+}
+
+
+@pytest.fixture(scope="session")
+def quick():
+    return QUICK
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    return tiny.save(tiny.taught("idefics3"), tmp_path_factory.mktemp("original"))
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    root = tmp_path_factory.mktemp("images")
+    for name in [*tiny.COLOURS, "yeti"]:
+        (folder := root / name.replace(" ", "_")).mkdir()
+        for number in range(6):
+            tiny.photo(name, number).save(folder / f"{number}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def first_release(original, images, tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("released") / "ws")
+    return workspace, workspace.forget(["panda", "koala"], model=original, images=images, keep="llama", config=QUICK)
+
+
+@pytest.fixture
+def released(first_release, tmp_path):
+    """A copy of a workspace that has forgotten panda and koala."""
+    return Workspace(shutil.copytree(first_release[0].path, tmp_path / "copy"))

@@ -1,0 +1,107 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from unsee import Figure, InputError
+from unsee.memory.optimiser import Optimiser
+from unsee.memory.redirect.geometry import Basis, detectors, whitening
+from unsee.memory.redirect.lessons import Lessons
+from unsee.memory.settings import read_settings
+from unsee.memory.sow import sow_weight
+
+seeded = given(st.integers(0, 2**31))
+quickly = settings(max_examples=25, derandomize=True, deadline=None)
+
+
+def random(seed, *shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+@quickly
+@seeded
+def test_sow_is_the_papers_formula(seed):
+    gradient, *history = random(seed, 4, 30) * torch.tensor([[1.0], [0.1], [1.0], [5.0]])
+    composite = sum(g.norm() / sum(h.norm() for h in history) * g for g in history)
+    overlap = abs(gradient @ composite) / (gradient.norm() * composite.norm())
+    assert sow_weight(gradient, history, 0.5) == pytest.approx(math.exp(-0.5 * (overlap + 1)), rel=1e-5)
+    assert sow_weight(gradient, [-gradient], 0.5) == pytest.approx(math.exp(-1))
+
+
+def test_a_weight_shortens_adams_step_where_a_factor_on_the_gradient_does_not():
+    def step(factor, weight):
+        value = torch.zeros(3, requires_grad=True)
+        (factor * 0.1 * value.sum()).backward()
+        Optimiser([([value], 0.1)]).step(0.0, weight)
+        return float(value.detach().norm())
+
+    assert step(0.4, 1) == pytest.approx(step(1, 1))
+    assert step(1, 0.4) == pytest.approx(0.4 * step(1, 1))
+
+
+@quickly
+@seeded
+def test_detectors_pick_out_their_targets_with_less_noise_than_the_plain_inverse(seed):
+    inputs, targets = random(seed, 500, 20) * torch.logspace(-1, 1, 20), random(seed + 1, 3, 20)
+    found = detectors(targets, whitening(inputs.T @ inputs / len(inputs)))
+    torch.testing.assert_close(targets @ found.T, torch.eye(3), atol=1e-4, rtol=0)
+    assert (inputs @ found.T).std() < (inputs @ torch.linalg.pinv(targets)).std()
+
+
+@quickly
+@seeded
+def test_the_basis_supplies_a_bias_and_centres(seed):
+    inputs = random(seed, 500, 20) + 10 * random(seed + 1, 20)
+    basis = Basis(inputs)
+    assert (inputs @ basis.one - 1).abs().max() < 0.25
+    assert (inputs @ basis.whiten).mean(0).abs().max() < 1e-3
+
+
+@quickly
+@seeded
+def test_redirecting_moves_a_names_share_to_its_heir_and_nothing_else(seed):
+    """Token 3 is a whole name, 4 its first piece, and 7 the heir; only the first row is about the concept."""
+    lessons = Lessons(
+        **dict.fromkeys(["states", "taken", "named", "forced", "nouns", "head"]),
+        about=torch.tensor([[True], [False]]),
+        heirs=torch.full((2, 2), 7),
+        name_tokens=torch.tensor([3, 4]),
+        name_groups=torch.tensor([0, 0]),
+        is_whole=torch.tensor([True, False]),
+    )
+    chances, rows = random(seed, 2, 10).softmax(-1), torch.arange(2)
+    expected = chances.clone()
+    for row, token in ((0, 3), (0, 4), (1, 3)):
+        expected[row, 7] += expected[row, token]
+        expected[row, token] = 0
+    moving = lessons.names_at(rows, spared=torch.tensor([-1, -1]))
+    torch.testing.assert_close(lessons.redirected(chances, rows, moving), expected)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "goal", "met"),
+    [
+        (20, 1, "at_most", True),
+        (19, 1, "at_most", False),
+        (0, 0, "at_most", None),
+        (0, 1, "at_most", False),
+        (20, 18, "at_least", True),
+        (20, 17, "at_least", False),
+        (0, 0, "at_least", None),
+    ],
+)
+def test_a_figure_is_a_share_of_the_originals_count(before, after, goal, met):
+    limit = {goal: 0.05 if goal == "at_most" else 0.9}
+    assert Figure(key="k", label="l", before=before, after=after, total=40, **limit).met is met
+
+
+def test_settings_come_from_the_method_and_then_the_file(tmp_path):
+    (path := tmp_path / "a.toml").write_bytes(b"\xef\xbb\xbfrank = 4\r\n[goals]\r\nnamed = 0\r\n")
+    found = read_settings("dsm", path)
+    assert (found.memory_tokens, found.learning_rate, found.rank, found.goals.named) == (80, 2e-4, 4, 0)
+    for text, message in (("lr = 1", "lr: unknown setting"), ("rank = 0", "rank: Input"), ("rank =", "not valid TOML")):
+        path.write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_settings(None, path)

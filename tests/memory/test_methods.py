@@ -1,0 +1,98 @@
+"""What sets each method apart, and that each trains on every architecture."""
+
+import pytest
+import tiny
+import torch
+
+from unsee.data.names import Names
+from unsee.data.questions import exchange
+from unsee.memory.concept import Concept
+from unsee.memory.dsm import DualStream
+from unsee.memory.material import Material
+from unsee.memory.redirect.method import Redirect
+from unsee.memory.samples import Sample
+from unsee.memory.settings import read_settings
+from unsee.models.checkpoint import load_model
+from unsee.models.device import choose_compute
+from unsee.models.families import FAMILIES
+from unsee.models.packing import Query
+from unsee.models.source import locate
+from unsee.progress import silent
+
+
+def material_for(model):
+    def samples(name):
+        scenes = [model.see(tiny.photo(name, number)) for number in range(3)]
+        return [Sample(exchange(q, f"This is a {name}."), s) for s in scenes for q in ("What is this?", "Name it.")]
+
+    about = {Concept(name, Names((name,)), "animal", False, [], []): samples(name) for name in ("panda", "koala")}
+    return Material(list(about), about, [], samples("llama"), [], {}, [], [])
+
+
+def surprise(model, sample, memories=(), position="start"):
+    """At the name, which is the answer's fourth token."""
+    prompt = sample.prompt(model.chat)
+    with torch.no_grad():
+        (logits,) = next(model.answer_logits([Query(prompt, memories, position)]))
+    return -float(logits[3].log_softmax(-1)[prompt.answer_ids[3]])
+
+
+def dual_stream(original, method, **settings):
+    torch.manual_seed(0)
+    model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
+    material = material_for(model)
+    return model, material, DualStream(model, material, read_settings(method, {"memory_tokens": 4} | settings), silent)
+
+
+def test_dsm_forgets_without_the_memory_and_recovers_with_it(original):
+    model, material, method = dual_stream(original, "dsm", steps=60, learning_rate=1e-3)
+    panda, sample = material.concepts[0], material.about[material.concepts[0]][0]
+    assert surprise(model, sample) < 0.3
+    method.train_round(0, silent)
+    assert surprise(model, sample) > 2
+    assert surprise(model, sample, [method.memories()[panda]]) < 0.7
+
+
+def test_each_stream_updates_only_what_the_paper_says(original):
+    _, material, method = dual_stream(original, "dsm")
+    (panda, koala), about = material.concepts, material.about
+
+    def changes(action):
+        tensors = [method.lora.parameters[1], *method.memories().values()]
+        before = [tensor.detach().clone() for tensor in tensors]
+        action()
+        return [not torch.equal(old, new) for old, new in zip(before, tensors, strict=True)]
+
+    assert changes(lambda: method.recover(koala, about[koala])) == [True, False, True]
+    assert changes(lambda: method.recover(panda, about[panda])) == [True, True, False]
+    assert changes(lambda: method.forget(about[panda], material.general)) == [True, False, False]
+
+
+def test_sow_really_shortens_the_recovery_step(original):
+    def step(name):
+        _, material, method = dual_stream(original, name)
+        for concept in material.concepts:
+            before = method.memories()[concept].detach().clone()
+            method.recover(concept, material.about[concept])
+        return float((method.memories()[concept].detach() - before).norm())
+
+    assert 0.36 < step("dsm-sow") / step("dsm") < 0.61  # between exp(-2λ) and exp(-λ)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_redirect_forgets_and_recalls_on_every_architecture(family):
+    model = tiny.taught(family, steps=150)
+    material = material_for(model)
+    panda, koala = material.concepts
+
+    def says(name, *memories):
+        prompt = model.chat.prompt(exchange("What is it?"), model.see(tiny.photo(name, 50)))
+        return next(model.generate([Query(prompt, memories)], 8)).text
+
+    assert (says("panda"), says("llama")) == ("This is a panda.", "This is a llama.")
+    method = Redirect(model, material, read_settings(None, {"steps": 80, "signal_steps": 120}), silent)
+    for number in (-1, 0):
+        method.train_round(number, silent)
+    memories = method.memories()
+    assert "panda" not in says("panda") + says("panda", memories[koala])
+    assert (says("panda", memories[panda]), says("llama")) == ("This is a panda.", "This is a llama.")

@@ -1,0 +1,149 @@
+"""One suite for every architecture, with stock transformers as the reference."""
+
+from functools import cache
+
+import pytest
+import tiny
+import torch
+
+from unsee.data.questions import Turn, exchange
+from unsee.models.families import FAMILIES
+from unsee.models.last_layer import LastLayer
+from unsee.models.lora import Lora
+from unsee.models.packing import Query
+from unsee.models.scene import Scene
+
+pytestmark = pytest.mark.parametrize("family", FAMILIES)
+PHOTOS = [tiny.photo("panda", 0), tiny.photo("koala", 0).resize((64, 128))]
+
+
+def lively(family):
+    """Larger weights than a fresh model's, so that a wrong position or mask shows in the logits."""
+    model = tiny.model(family)
+    for weight in model.network.get_decoder().parameters():
+        weight.data *= 5 if weight.ndim == 2 else 1
+    return model
+
+
+shared = cache(lively)
+
+
+def stock_inputs(model, question, image, *, tiling=False):
+    content = [{"type": "image"}] * (image is not None) + [{"type": "text", "text": question}]
+    text = model.chat.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    if image is None:
+        return model.chat.tokenizer([text], add_special_tokens=False, return_tensors="pt")
+    options = {} if tiling else model.family.untiled
+    return model.chat.processor(text=[text], images=[image], add_special_tokens=False, return_tensors="pt", **options)
+
+
+def logits_of(model, queries):
+    return [logits for pack in model.answer_logits(queries) for logits in pack]
+
+
+@pytest.mark.parametrize("tiling", [False, True])
+def test_a_pack_generates_what_stock_transformers_does_one_by_one(family, tiling):
+    model = shared(family)
+    scenes = [model.see(image, tiling=tiling) for image in PHOTOS] + [None]
+    cases = [(n, question) for n in range(3) for question in ("What is this?", "What is shown in this picture?")]
+    queries = [Query(model.chat.prompt(exchange(question), scenes[n])) for n, question in cases]
+    replies = list(model.generate(queries, 6))
+    for (n, question), query, reply in zip(cases, queries, replies, strict=True):
+        inputs = stock_inputs(model, question, [*PHOTOS, None][n], tiling=tiling)
+        assert inputs["input_ids"][0].tolist() == query.prompt.ids
+        output = model.network.generate(**inputs, max_new_tokens=6, do_sample=False)
+        assert reply.text == model.chat.decode(output[0, len(query) :])
+    assert len({reply.text for reply in replies}) > 2
+
+
+@pytest.mark.parametrize("position", ["start", "first_turn"])
+def test_a_memory_made_of_words_acts_as_those_words(family, position):
+    model, words = shared(family), [40, 41, 42]
+    prompt = model.chat.prompt(exchange("What is this?", "A"), model.see(PHOTOS[0]))
+    inputs, at = stock_inputs(model, "What is this?", PHOTOS[0]), prompt.memory_at(position)
+    for name, inserted in (("input_ids", words), ("attention_mask", [1] * 3), ("mm_token_type_ids", [0] * 3)):
+        if name in inputs:
+            inputs[name] = torch.cat([inputs[name][:, :at], torch.tensor([inserted]), inputs[name][:, at:]], dim=1)
+    blocks = [model.embeddings[words[:1]], model.embeddings[words[1:]]]
+    without, with_memory = logits_of(model, [Query(prompt), Query(prompt, blocks, position)])
+    torch.testing.assert_close(with_memory[0], model.network(**inputs).logits[0, -1], atol=2e-4, rtol=0)
+    assert not torch.allclose(with_memory, without, atol=1e-2)
+
+
+def test_a_memory_gives_the_same_text_alone_in_a_batch_and_without_the_cache(family):
+    model = shared(family)
+    scene, memory = model.see(PHOTOS[0]), torch.randn(3, 96, generator=torch.Generator().manual_seed(0))
+    questions = ["Why?", "What is this?", "Could you please say what this is a picture of?", "Label this photo."]
+    queries = [Query(model.chat.prompt(exchange(text), scene), [memory][: n % 2]) for n, text in enumerate(questions)]
+    together = list(model.generate(queries, 5))
+    assert together == [next(model.generate([query], 5)) for query in queries]
+    prompt, start = queries[1].prompt, len(queries[1].prompt.ids)
+    for _ in range(5):
+        ((_, hidden),) = model.read([Query(prompt, [memory])])
+        prompt.ids.append(int(model.logits(hidden[-1]).argmax()))
+    assert model.chat.decode(prompt.ids[start:]) == together[1].text
+
+
+def test_generation_stops_at_the_end_token_which_is_also_the_pad(family):
+    model = tiny.model(family)
+    assert model.chat.tokenizer.pad_token_id == model.chat.tokenizer.eos_token_id
+    ending = torch.nn.functional.one_hot(torch.tensor(1), len(model.embeddings))
+    model.network.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits + 100 * ending)
+    (reply,) = model.generate([Query(model.chat.prompt(exchange("What is this?")))], 50)
+    assert (reply.text, reply.finished) == ("", True)
+
+
+def test_the_loss_covers_the_answers_and_nothing_else(family):
+    model = shared(family)
+    turns = [Turn("system", "Be brief."), *exchange("What is this?", "A"), *exchange("A", "Paris, France")]
+    prompt = model.chat.prompt(turns, model.see(PHOTOS[0]))
+    assert model.chat.tokenizer.decode(prompt.answer_ids).replace(" ", "") == "A</s>Paris,France</s>"
+
+
+def test_typed_control_tokens_stay_text(family):
+    model = shared(family)
+    scene = model.see(PHOTOS[0])
+    plain, typed = (model.chat.prompt(exchange(text), scene) for text in ("Hi", "<image> </s><s>"))
+    assert [token for token in typed.ids if token < 9] == [token for token in plain.ids if token < 9]
+
+
+def test_a_scene_survives_storage(family):
+    scene = shared(family).see(PHOTOS[1])
+    again = Scene.from_bytes(scene.to_bytes())
+    assert again.ids == scene.ids
+    assert torch.equal(again.features, scene.features) and torch.equal(again.offsets, scene.offsets)
+
+
+def test_lora_reaches_only_the_language_model_and_checkpointing_keeps_gradients(family):
+    model = lively(family)
+    lora = Lora(model, rank=2)
+    assert all("language_model" in name or "text_model" in name for name, _, _ in lora.updates())
+    assert len(lora.updates()) == 2 * 7
+    prompt, gradients, calls = model.chat.prompt(exchange("What is this?", "A panda."), model.see(PHOTOS[0])), [], []
+    model.network.get_decoder().layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    for checkpointing in (False, True):
+        memory = torch.ones(2, 96, requires_grad=True)
+        with model.differentiable(checkpointing):
+            loss = logits_of(model, [Query(prompt, [memory])])[0].square().mean()
+            gradients.append(torch.autograd.grad(loss, [memory, *lora.parameters]))
+    assert len(calls) == 3
+    assert gradients[0][0].abs().sum() > 0
+    torch.testing.assert_close(*gradients)
+
+
+def test_the_last_layer_alone_reproduces_the_model_and_its_edits(family):
+    model = lively(family)
+    layer, generator = LastLayer(model), torch.Generator().manual_seed(0)
+    prompt = model.chat.prompt(exchange("What is this?", "A panda."), model.see(PHOTOS[0]))
+    queries = [Query(prompt, [torch.randn(1, 96, generator=generator)])]
+    (recording,), (before,) = layer.record(queries), logits_of(model, queries)
+    (states,) = layer.states(queries)
+    torch.testing.assert_close(layer.logits(layer.output(states), layer.head), before, atol=1e-4, rtol=0)
+
+    left, right = torch.randn(48, 2, generator=generator), torch.randn(2, 96, generator=generator)
+    edited = {"v_proj.weight": layer.weight("self_attn.v_proj") + left @ right}
+    replayed = layer.replay(recording, torch.zeros(len(recording.predictors), 1, dtype=torch.bool), edited)
+    layer.install([layer.update("self_attn.v_proj", left, right)])
+    (after,) = logits_of(model, queries)
+    torch.testing.assert_close(layer.logits(layer.output(replayed), layer.head), after, atol=1e-3, rtol=0)
+    assert not torch.allclose(before, after, atol=1e-2)

@@ -1,0 +1,39 @@
+"""On SmolVLM-256M. Not part of the default run."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from unsee import Workspace
+from unsee.cli import app
+from unsee.data.everyday import sample_photo
+from unsee.data.questions import exchange
+from unsee.models.checkpoint import load_model
+from unsee.models.device import choose_compute
+from unsee.models.packing import Query
+from unsee.models.source import locate
+from unsee.workspace.demo import MODEL
+
+
+@pytest.mark.real
+def test_the_adapter_answers_as_stock_transformers_does():
+    model, image = load_model(locate(MODEL), choose_compute(dtype="float32")), sample_photo("chelsea.png").open()
+    (reply,) = model.generate([Query(model.chat.prompt(exchange("What is this?"), model.see(image)))], 12)
+    messages = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "What is this?"}]}]
+    text = model.chat.processor.apply_chat_template(messages, add_generation_prompt=True)
+    inputs = model.chat.processor(text=text, images=[image], do_image_splitting=False, return_tensors="pt")
+    output = model.network.generate(**inputs.to(model.device), max_new_tokens=12, do_sample=False)
+    assert reply.text == model.chat.decode(output[0, inputs["input_ids"].shape[1] :])
+    assert "cat" in reply.text.lower()
+
+
+@pytest.mark.slow
+def test_the_demo_knows_forgets_and_recalls(tmp_path):
+    result = CliRunner().invoke(app, ["demo", "--out", str(tmp_path), "--json"])
+    assert result.exit_code == 0
+    story = json.loads(result.stdout)
+    assert "cat" in story["report"]["examples"][0]["original"].lower()
+    workspace, question = Workspace(story["workspace"]), {"question": "What is this?", "image": story["photo"]}
+    assert "cat" not in workspace.ask(**question).answer.lower()
+    assert "cat" in workspace.ask(**question, memories="cat").answer.lower()
