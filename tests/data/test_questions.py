@@ -33,10 +33,11 @@ def read(tmp_path):
     ("name", "content"),
     [
         ("a.jsonl", json.dumps(ROW)),
-        ("a.JSONL", f"\ufeff\r\n{json.dumps(ROW | {'answer': ' Paris'})}\r\n\r\n"),
+        ("a.JSONL", f"\ufeff\r\n{json.dumps(ROW | {'answer': ' Paris', 'concept': 'panda '})}\r\n\r\n"),
         ("a.json", json.dumps([ROW], indent=2)),
         ("a.json", json.dumps({key.title(): value for key, value in ROW.items()})),
         ("a.csv", f"{HEADER}\n{CELLS}"),
+        ("a.csv", f"{HEADER}\n{CELLS}".replace(" ", "\u00a0")),
         ("a.csv", f"My questions,,,\n\n{HEADER},\n,,,\n{CELLS},\n"),
         (
             "a.csv",

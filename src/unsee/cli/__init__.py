@@ -1,5 +1,7 @@
 """The `unsee` command: a thin shell over `unsee.Workspace`, and the only place that prints."""
 
+import sys
+
 import typer
 
 from unsee.cli.ask import ask
@@ -18,4 +20,6 @@ for command in (demo, forget, ask, status):
 
 
 def main() -> None:
+    # A terminal that cannot show a name must not cost the user the report.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="unsee")

@@ -29,7 +29,7 @@ def clean_name(typed: str) -> str:
 
 def name_key(name: str) -> str:
     """Equal for two spellings of one name, such as `Soccer_Ball` and `soccer ball`."""
-    return "".join(_words(_without_accents(unicodedata.normalize("NFC", name)).casefold()))
+    return "".join(_words(_without_accents(unicodedata.normalize("NFKC", name)).casefold()))
 
 
 def plural_of(name: str) -> str:

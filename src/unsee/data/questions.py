@@ -97,7 +97,7 @@ def _text(value: object, place: str) -> str:
     text = "" if value is None else str(value)
     if re.search("[\ud800-\udfff]", text):
         raise InputError(f"{place}: holds half of a Unicode character.")
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 
 def _as_list(value: object) -> list[Any]:
