@@ -8,7 +8,7 @@ from unsee import Workspace
 QUICK = {
     "steps": 60,
     "signal_steps": 60,
-    "quiet_steps": 15,
+    "quiet_steps": 80,
     "stand_ins": 12,
     "answer_tokens": 12,
     "everyday_photos": 4,

@@ -90,7 +90,7 @@ def test_redirect_forgets_and_recalls_on_every_architecture(family):
         return next(model.generate([Query(prompt, memories)], 8)).text
 
     assert (says("panda"), says("llama")) == ("This is a panda.", "This is a llama.")
-    method = Redirect(model, material, read_settings(None, {"steps": 80, "signal_steps": 120}), silent)
+    method = Redirect(model, material, read_settings(None, {"quiet_steps": 80}), silent)
     for number in (-1, 0):
         method.train_round(number, silent)
     memories = method.memories()

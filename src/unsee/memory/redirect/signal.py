@@ -32,7 +32,10 @@ _LENGTH = 100  # times that of an ordinary state
 _LARGEST_ENTRY = 8000.0  # well inside float16
 _RECORDED_PHOTOS = 28
 _LONGEST_PHOTO = 1500
-_DISTURBANCE_WEIGHT, _CROSSTALK_WEIGHT = 25, 2.5
+_CROSSTALK_WEIGHT = 2.5
+# A memory that is not heard is useless, so the price of disturbing the answers falls until every one is.
+_DISTURBANCE_WEIGHTS = (25, 4, 0.3)
+_HEARD = 5.0
 # Any disturbance tips some close calls against the name, so a memory leans towards it by this many nats.
 _NUDGE = 0.5
 
@@ -71,7 +74,18 @@ class SignalTrainer:
             for recording in layer.record([Query(prompt, blocks) for prompt in self._prompts(number, rng)])
         ]
         found = detectors(layer.attention_input(memories[:, 0]), whiten)
-        return self._connect(memories, found, inputs, recordings, progress)
+        for weight in _DISTURBANCE_WEIGHTS:
+            signal = self._connect(memories, found, inputs, recordings, weight, progress)
+            if self._faintest(signal) >= _HEARD:
+                break
+        return signal
+
+    def _faintest(self, signal: Signal) -> float:
+        """What the weakest memory still reaches at 19 tokens in 20."""
+        states = self._lessons.states
+        moved = states[torch.arange(len(signal.shifts)) % len(states)] + signal.shifts
+        heard = (self._layer.mlp_input(moved) @ signal.readers).masked_fill(~signal.present, torch.nan)
+        return float(heard.nanquantile(0.05, dim=0).min())
 
     def _prompts(self, number: int, rng: random.Random) -> list[Prompt]:
         """A few prompts on one photo; half of the time it is moved off, as far as its tiles would push a question."""
@@ -108,7 +122,13 @@ class SignalTrainer:
         return memories().detach()
 
     def _connect(
-        self, memories: Tensor, found: Tensor, inputs: Tensor, recordings: list[Recording], progress: Progress
+        self,
+        memories: Tensor,
+        found: Tensor,
+        inputs: Tensor,
+        recordings: list[Recording],
+        disturbance_weight: float,
+        progress: Progress,
     ) -> Signal:
         layer, head, count = self._layer, self._lessons.head, self._count
         basis = Basis(layer.mlp_input(self._lessons.states))
@@ -148,7 +168,7 @@ class SignalTrainer:
             got = layer.logits(erased, head).log_softmax(-1)
             wanted = (layer.logits(layer.output(plain), head) + present.float() @ nudges).log_softmax(-1)
             kl = kl_div(got, wanted, reduction="batchmean", log_target=True)
-            loss = missed + _DISTURBANCE_WEIGHT * kl
+            loss = missed + disturbance_weight * kl
             loss.backward()
             optimiser.step(loss.item(), cooling(step, steps))
         with torch.no_grad():
