@@ -12,7 +12,7 @@ def print_report(report: Report) -> None:
     out = console()
     for concept in report.concepts:
         out.print(
-            f"{concept.name}: trained on {concept.training_photos} photos, held back {concept.held_back_photos}. "
+            f"{concept.name}. Photos: {concept.training_photos} trained on, {concept.held_back_photos} held back. "
             f"Counts as naming it: {', '.join(concept.names)}. General word: {concept.general_word}."
         )
     out.print(

@@ -27,10 +27,6 @@ class Concept:
     training_scenes: list[Scene]
     held_back_scenes: list[Scene]
 
-    @property
-    def measuring_scenes(self) -> list[Scene]:
-        return self.held_back_scenes or self.training_scenes
-
     def substitute(self, before: str, *, plural: bool = False) -> str:
         """What to say in place of the name, after the text `before`."""
         article = re.search(r"\b(an?)\s+$", before, re.IGNORECASE)

@@ -45,7 +45,7 @@ class DualStream:
         # A stream each, so that the weight on the recovery update leaves the forgetting update alone.
         self._optimisers = {"forgetting": Optimiser([weights]), "recovery": Optimiser([weights, memories])}
 
-    def train_round(self, number: int, progress: Progress) -> None:
+    def train_round(self, number: int, progress: Progress, *, leaking: bool = True) -> None:
         rng = random.Random(torch.initial_seed())
         with self._model.differentiable(self._settings.gradient_checkpointing):
             for concept in tracked(self._concepts * self._settings.steps, f"Training, round {number + 1}", progress):

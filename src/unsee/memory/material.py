@@ -84,7 +84,9 @@ def gather(
     trained = [word for word in free if word not in held_back]
     scenes = protected.training_scenes + [scene for concept in concepts for scene in concept.training_scenes]
     stand_ins = _stand_ins(concepts, trained + list(protected.kept) * 4, scenes, rng)
-    blends = [blend(rng.choice(concept.measuring_scenes), scenes, rng) for concept in concepts[:4]]
+    # With a trace of the concept in the scene, the general word would be a right answer and count as damage.
+    neutral = protected.training_scenes
+    blends = [blend(rng.choice(neutral), neutral, rng) for _ in concepts[:4]]
     tested = held_back + list(protected.kept)
     probes = [(word, blends[number * len(blends) // len(tested)]) for number, word in enumerate(tested)]
 

@@ -17,7 +17,8 @@ class Method(Protocol):
     first_round: int
     """-1 if it has a round of preparation, after which there is nothing to check yet."""
 
-    def train_round(self, number: int, progress: Progress) -> None: ...
+    def train_round(self, number: int, progress: Progress, *, leaking: bool = True) -> None:
+        """`leaking` is false if the last check found the names gone, and missed only other goals."""
 
     def memories(self) -> dict[Concept, Tensor]: ...
 

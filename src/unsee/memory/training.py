@@ -55,14 +55,14 @@ def train(
             state = safetensors.torch.load(saved)
             done = int(state.pop("rounds"))
             method.load({name: value.to(model.device) for name, value in state.items()})
-
-        def passes() -> bool:
-            return goals_met(exam.sit(model, method.memories(), method.position, progress).figures)
-
-        while done < settings.rounds and not (done > 0 and passes()):
+        while done < settings.rounds:
+            figures = exam.sit(model, method.memories(), method.position, progress).figures if done > 0 else []
+            if figures and goals_met(figures):
+                break
+            leaking = not goals_met([figure for figure in figures if figure.at_most is not None])
             # Seeded by round, so that a resumed run ends where an unbroken one does.
             torch.default_generator.manual_seed(seed * 1009 + done + 2)
-            method.train_round(done, progress)
+            method.train_round(done, progress, leaking=leaking)
             done += 1
             state = {name: value.detach().cpu().contiguous() for name, value in method.state().items()}
             save(safetensors.torch.save(state | {"rounds": torch.tensor(done)}, {"version": "1"}))

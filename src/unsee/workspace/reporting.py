@@ -80,8 +80,7 @@ def caveats(concepts: Sequence[ConceptSummary], figures: Sequence[Figure]) -> li
         if not concept.held_back_photos
     ]
     notes += [
-        f"{figure.concept}: the original named it in only {figure.before} of {figure.total} answers, "
-        "so its figures are rough."
+        f"{figure.concept}: its figures are rough, since they rest on {figure.before} answers in which it was named."
         for figure in figures
         if figure.key == "named" and figure.before < _FEW_ANSWERS
     ]

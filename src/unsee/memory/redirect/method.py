@@ -32,7 +32,7 @@ class Redirect:
         self._signal: Signal
         self._neurons: Neurons
 
-    def train_round(self, number: int, progress: Progress) -> None:
+    def train_round(self, number: int, progress: Progress, *, leaking: bool = True) -> None:
         settings = self._settings
         if number < 0:
             self._start(
@@ -40,7 +40,7 @@ class Redirect:
             )
         else:
             steps = settings.steps * max(2, len(self._material.concepts))
-            self._neurons.train(steps, settings.learning_rate, firmness=1.5**number, progress=progress)
+            self._neurons.train(steps, settings.learning_rate, (1.5 if leaking else 0.8) ** number, progress)
         self._layer.install(self.updates())
 
     def memories(self) -> dict[Concept, Tensor]:
