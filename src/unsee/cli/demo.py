@@ -25,5 +25,3 @@ def demo(
     else:
         print_report(result.report)
         print_verdict(result.report, result.workspace, result.photo)
-    if not result.report.released:
-        raise typer.Exit(1)

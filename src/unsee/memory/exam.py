@@ -55,7 +55,7 @@ class Exam:
         self._probes = [probe for concept in self._concepts for probe in self._known_by(original, concept, progress)]
 
         chat, plain = original.chat, [text for text in self._wordings if "{" not in text]
-        self._stand_ins = [_stand_in(chat, word, scene, plain[0]) for word, scene in material.held_back_stand_ins]
+        self._stand_ins = [_stand_in(chat, word, plain[0]) for word in material.tested_words]
         self._kept = [
             Probe(chat.prompt(exchange(text), scene), Names((name,)))
             for name, scenes in material.kept.items()
@@ -212,10 +212,11 @@ LABELS = {
 }
 
 
-def _stand_in(chat: Chat, word: str, scene: Scene, question: str) -> Probe:
+def _stand_in(chat: Chat, word: str, question: str) -> Probe:
+    """Without a photo: in front of any, the original mostly names that in place of the hinted word."""
     hint = wordings.fill(wordings.HELD_BACK_HINT, word, proper=word[0].isupper())
     turns = exchange(f"{hint} {question}", hint.removesuffix(f" {word}."))
-    return Probe(chat.prompt(turns, scene, finished=False), Names((word,)))
+    return Probe(chat.prompt(turns, finished=False), Names((word,)))
 
 
 def _plain(key: str, before: int, after: int, total: int, **goal: Any) -> Figure:

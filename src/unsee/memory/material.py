@@ -55,8 +55,8 @@ class Material:
     general: list[Sample]
     protected_words: list[str]
     kept: dict[str, list[Scene]]
-    held_back_stand_ins: list[tuple[str, Scene]]
-    """A word that training never sees, or one to keep, with a scene to say it in front of."""
+    tested_words: list[str]
+    """Neighbouring words that training never sees, and the names to keep."""
     held_back_scenes: list[Scene]
     """Photos of other things, which training never sees."""
 
@@ -84,11 +84,7 @@ def gather(
     trained = [word for word in free if word not in held_back]
     scenes = protected.training_scenes + [scene for concept in concepts for scene in concept.training_scenes]
     stand_ins = _stand_ins(concepts, trained + list(protected.kept) * 4, scenes, rng)
-    # With a trace of the concept in the scene, the general word would be a right answer and count as damage.
-    neutral = protected.training_scenes
-    blends = [blend(rng.choice(neutral), neutral, rng) for _ in concepts[:4]]
     tested = held_back + list(protected.kept)
-    probes = [(word, blends[number * len(blends) // len(tested)]) for number, word in enumerate(tested)]
 
     naming, asking = _endless(wordings.TRAINING, rng), _endless(wordings.GENERAL_TRAINING, rng)
     questions: list[Question] = [

@@ -34,6 +34,8 @@ def run_demo(folder: Path, device: str, dtype: str, progress: Progress) -> Demo:
         model=MODEL,
         images=folder / "photos",
         aliases={CONCEPT: ["kitten", "feline"]},
+        # With one photo, one answer can decide a goal. The report still shows any miss.
+        accept_missed=True,
         device=device,
         dtype=dtype,
         progress=progress,
