@@ -103,7 +103,7 @@ def gather(
         general + protected.samples,
         trained,
         protected.kept,
-        probes,
+        tested,
         protected.held_back_scenes,
     )
 
