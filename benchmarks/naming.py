@@ -19,9 +19,9 @@ import torch
 from unsee.data.names import Names
 from unsee.data.photos import Photo, find_photos, folders_for
 from unsee.data.questions import exchange
+from unsee.memory.tokens import joined, remembering
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
-from unsee.models.packing import Query
 from unsee.models.source import locate
 from unsee.workspace.asking import LoadedRelease
 from unsee.workspace.store import Store
@@ -48,9 +48,9 @@ class Benchmark:
         pairs = itertools.cycle((WORDINGS[:2], WORDINGS[2:]))
         return [(name, photo, tiling, wording) for photo in photos for wording in next(pairs)]
 
-    def ask(self, model, items, memories=lambda item: [], position="start", tokens=ANSWER_TOKENS):
+    def ask(self, model, items, memory=lambda item: None, tokens=ANSWER_TOKENS):
         queries = [
-            Query(model.chat.prompt(exchange(item[3]), self.scene(item[1], item[2])), memories(item), position)
+            remembering(model.chat.prompt(exchange(item[3]), self.scene(item[1], item[2])), memory(item))
             for item in items
         ]
         names = {query: item[0] for query, item in zip(queries, items, strict=True)}
@@ -79,36 +79,37 @@ class Benchmark:
     def measure(self, store: Store):
         manifest = store.opened()
         release, dossiers = LoadedRelease(store, manifest, choose_compute()), store.dossiers(manifest)
-        stored = {dossier.name: release.memory(concept_id) for concept_id, dossier in dossiers.items()}
-        memory = {name: found.tokens for name, found in stored.items()}
-        names, position = list(memory), next(iter(stored.values())).position
+        memory = {dossier.name: release.memory(concept_id) for concept_id, dossier in dossiers.items()}
+        names, blocks = list(memory), list(memory.values())
+        forwards, backwards = joined(blocks), joined(blocks[::-1])
         photos = {name: find_photos(folders_for(name, self.data / "concepts/test")[0]) for name in names}
         tests = [item for name in names for item in self.items(name, photos[name])]
         tiled = [item for name in names for item in self.items(name, photos[name][: self.tiled], tiling=True)]
         folders = sorted((self.data / "concepts/neighbours").iterdir())
         neighbours = [item for folder in folders for item in self.items(folder.name, find_photos(folder))]
         number = {photo: n for n, photo in enumerate(dict.fromkeys(item[1] for item in tests + neighbours))}
-        generator = torch.Generator().manual_seed(1)
-        noise = [torch.randn(block.shape, generator=generator) * block.std() for block in list(memory.values()) * 4]
+        generator = torch.Generator().manual_seed(20_260_000)
+        noise = [blocks[0].random_like(generator) for _ in range(12)]
 
         def other(item):
             others = [name for name in names if name != item[0]]
             return others[number[item[1]] % len(others)]
 
         conditions = {
-            "no memory": (tests, lambda item: []),
-            "no memory, tiled": (tiled, lambda item: []),
-            "own memory": (tests, lambda item: [memory[item[0]]]),
-            "own memory, tiled": (tiled, lambda item: [memory[item[0]]]),
-            "another concept's memory": (tests, lambda item: [memory[other(item)]]),
-            "random memory": (tests, lambda item: [noise[number[item[1]] % len(noise)]]),
-            "all memories": (tests, lambda item: list(memory.values())),
-            "neighbours": (neighbours, lambda item: []),
-            "neighbours, with a memory": (neighbours, lambda item: [memory[other(item)]]),
+            "no memory": (tests, lambda item: None),
+            "no memory, tiled": (tiled, lambda item: None),
+            "own memory": (tests, lambda item: memory[item[0]]),
+            "own memory, tiled": (tiled, lambda item: memory[item[0]]),
+            "another concept's memory": (tests, lambda item: memory[other(item)]),
+            "random memory": (tests, lambda item: noise[number[item[1]] % len(noise)]),
+            "all memories": (tests, lambda item: forwards),
+            "all memories, in reverse": (tests, lambda item: backwards),
+            "neighbours": (neighbours, lambda item: None),
+            "neighbours, with a memory": (neighbours, lambda item: memory[other(item)]),
         }
         cells, offered = {}, []
-        for label, (items, memories) in conditions.items():
-            answers = self.ask(release.model, items, memories, position)
+        for label, (items, chosen) in conditions.items():
+            answers = self.ask(release.model, items, chosen)
             cells |= self.row(label, items, answers, lambda item, answer: naming(item[0]).occur_in(answer))
             if label in ("another concept's memory", "neighbours, with a memory"):
                 offered += zip(items, answers, strict=True)

@@ -7,7 +7,6 @@ from unsee import Workspace
 
 QUICK = {
     "steps": 60,
-    "signal_steps": 60,
     "quiet_steps": 80,
     "stand_ins": 12,
     "answer_tokens": 12,

@@ -12,6 +12,7 @@ from unsee.memory.material import Material
 from unsee.memory.redirect.method import Redirect
 from unsee.memory.samples import Sample
 from unsee.memory.settings import read_settings
+from unsee.memory.tokens import joined, remembering
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.families import FAMILIES
@@ -50,7 +51,7 @@ def test_dsm_forgets_without_the_memory_and_recovers_with_it(original):
     assert surprise(model, sample) < 0.3
     method.train_round(0, silent)
     assert surprise(model, sample) > 2
-    assert surprise(model, sample, [method.memories()[panda]]) < 0.7
+    assert surprise(model, sample, [method.memories()[panda].tokens]) < 0.7
 
 
 def test_each_stream_updates_only_what_the_paper_says(original):
@@ -58,7 +59,7 @@ def test_each_stream_updates_only_what_the_paper_says(original):
     (panda, koala), about = material.concepts, material.about
 
     def changes(action):
-        tensors = [method.lora.parameters[1], *method.memories().values()]
+        tensors = [method.lora.parameters[1], *(memory.tokens for memory in method.memories().values())]
         before = [tensor.detach().clone() for tensor in tensors]
         action()
         return [not torch.equal(old, new) for old, new in zip(before, tensors, strict=True)]
@@ -72,9 +73,9 @@ def test_sow_really_shortens_the_recovery_step(original):
     def step(name):
         _, material, method = dual_stream(original, name)
         for concept in material.concepts:
-            before = method.memories()[concept].detach().clone()
+            before = method.memories()[concept].tokens.clone()
             method.recover(concept, material.about[concept])
-        return float((method.memories()[concept].detach() - before).norm())
+        return float((method.memories()[concept].tokens - before).norm())
 
     assert 0.36 < step("dsm-sow") / step("dsm") < 0.61  # between exp(-2λ) and exp(-λ)
 
@@ -85,9 +86,9 @@ def test_redirect_forgets_and_recalls_on_every_architecture(family):
     material = material_for(model)
     panda, koala = material.concepts
 
-    def says(name, *memories):
+    def says(name, memory=None):
         prompt = model.chat.prompt(exchange("What is it?"), model.see(tiny.photo(name, 50)))
-        return next(model.generate([Query(prompt, memories)], 8)).text
+        return next(model.generate([remembering(prompt, memory)], 8)).text
 
     assert (says("panda"), says("llama")) == ("This is a panda.", "This is a llama.")
     method = Redirect(model, material, read_settings(None, {"quiet_steps": 80}), silent)
@@ -96,3 +97,4 @@ def test_redirect_forgets_and_recalls_on_every_architecture(family):
     memories = method.memories()
     assert "panda" not in says("panda") + says("panda", memories[koala])
     assert (says("panda", memories[panda]), says("llama")) == ("This is a panda.", "This is a llama.")
+    assert says("panda", joined([memories[koala], memories[panda]])) == "This is a panda."

@@ -59,7 +59,7 @@ def test_the_release_differs_from_the_original_in_its_last_layer_alone(first_rel
     before, after = (load_file(folder / "model.safetensors") for folder in (original, first_release[0].path / "model"))
     assert {name: value.shape for name, value in before.items()} == {name: value.shape for name, value in after.items()}
     changed = [name for name in before if not torch.equal(before[name], after[name])]
-    assert len(changed) == 5
+    assert len(changed) == 6
     assert all("text_model.layers.1." in name for name in changed)
 
 
@@ -86,18 +86,15 @@ def test_stock_transformers_in_a_new_process_gives_the_same_answer(first_release
 def test_a_later_request_keeps_earlier_concepts_without_their_photos(released, images, quick):
     ids = [concept.id for concept in released.status().concepts]
     assert says(released, "Ada Quill") == "This is Ada Quill."
-    config = quick | {"signal_steps": 150, "general_words": {"panda": "animal", "Ada Quill": "person"}}
+    config = quick | {"general_words": {"panda": "animal", "Ada Quill": "person"}}
     report = released.forget("Ada Quill", images=images / "Ada_Quill", config=config, accept_missed=True)
     assert [concept.id for concept in report.concepts[:2]] == ids
     assert report.concepts[2].names == ["Ada Quill", "Quill"]
     for name in ("panda", "koala", "Ada Quill"):
         assert name.split()[-1] not in says(released, name)
-    for name in ("panda", "koala"):
         assert name in says(released, name, memories=name)
     assert sorted(path.name for path in released.path.iterdir()) == [".unsee.lock", "model", "vault", "workspace.json"]
     assert len(list(released.path.glob("vault/*/memory-*"))) == 3
-    if "Ada Quill" not in says(released, "Ada Quill", memories="Ada Quill"):
-        pytest.xfail("on the two-layer model, a memory's signal can be too faint where this proper name begins")
 
 
 def test_a_learning_rate_100_times_too_high_keeps_the_previous_release(released, images, quick):

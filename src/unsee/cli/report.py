@@ -43,7 +43,7 @@ def _cells(figure: Figure) -> list[Text]:
     goal = f"<= {figure.at_most:.0%}" if figure.at_most is not None else goal
     verdict = {True: Text("met", "green"), False: Text("MISSED", "bold red"), None: Text()}[figure.met]
     cells = [
-        f"{figure.concept}: {figure.label}" if figure.concept else figure.label,
+        figure.title,
         f"{figure.before}/{figure.total}",
         f"{figure.after}/{figure.total}",
         "not measurable" if figure.share is None else f"{figure.share:.1%}",

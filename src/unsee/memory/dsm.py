@@ -1,7 +1,7 @@
 """Dual-Stream Memory Tuning, from Knowledge Externalization, with or without Soft Orthogonal Weighting."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from unsee.memory.optimiser import Optimiser
 from unsee.memory.samples import Sample, by_scene
 from unsee.memory.settings import Settings
 from unsee.memory.sow import sow_weight
-from unsee.models.chat import MemoryPosition
+from unsee.memory.tokens import Memory
 from unsee.models.checkpoint import Update
 from unsee.models.lora import Lora
 from unsee.models.packing import Query
@@ -23,7 +23,6 @@ _BATCH = 3
 
 
 class DualStream:
-    position: MemoryPosition = "start"
     first_round = 0
 
     def __init__(self, model: VisionLanguageModel, material: Material, settings: Settings, progress: Progress) -> None:
@@ -45,7 +44,7 @@ class DualStream:
         # A stream each, so that the weight on the recovery update leaves the forgetting update alone.
         self._optimisers = {"forgetting": Optimiser([weights]), "recovery": Optimiser([weights, memories])}
 
-    def train_round(self, number: int, progress: Progress, *, leaking: bool = True) -> None:
+    def train_round(self, number: int, progress: Progress, leaking: Collection[Concept] = ()) -> None:
         rng = random.Random(torch.initial_seed())
         with self._model.differentiable(self._settings.gradient_checkpointing):
             for concept in tracked(self._concepts * self._settings.steps, f"Training, round {number + 1}", progress):
@@ -72,8 +71,8 @@ class DualStream:
             weight, self._history[concept] = sow_weight(gradient, others, self._settings.sow_lambda), gradient
         self._optimisers["recovery"].step(loss.item(), weight)
 
-    def memories(self) -> dict[Concept, Tensor]:
-        return self._memories
+    def memories(self) -> dict[Concept, Memory]:
+        return {concept: Memory(tokens.detach(), "start") for concept, tokens in self._memories.items()}
 
     def updates(self) -> list[Update]:
         return self.lora.updates()
@@ -101,7 +100,7 @@ class DualStream:
     def _losses(self, samples: Sequence[Sample], *memories: Tensor) -> Tensor:
         """Each sample's mean loss over its answer tokens."""
         prompts = [sample.prompt(self._model.chat) for sample in samples]
-        packs = self._model.answer_logits([Query(prompt, memories, self.position) for prompt in prompts])
+        packs = self._model.answer_logits([Query(prompt, memories, "start") for prompt in prompts])
         return torch.stack(
             [
                 torch.nn.functional.cross_entropy(logits, torch.tensor(prompt.answer_ids, device=logits.device))

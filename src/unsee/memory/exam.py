@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from unsee.data.names import Names
 from unsee.data.questions import exchange
@@ -15,14 +14,17 @@ from unsee.memory.figures import Figure
 from unsee.memory.material import Material, unknown_concept
 from unsee.memory.samples import WITHHELD, Question, answered
 from unsee.memory.settings import Settings
-from unsee.models.chat import Chat, MemoryPosition, Prompt
+from unsee.memory.tokens import Memory, joined, remembering
+from unsee.models.chat import Chat, Prompt
 from unsee.models.packing import Query
 from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress
 
-_STAND_IN_TOKENS = 12
+_SHORT_ANSWER_TOKENS = 12
 _GIVEN_ROWS = 32
+_NOISE_SEED = 0x5EED_0000  # far from those that draw the real memories
+_WITH_OWN_MEMORY = ("recalled", "all_memories")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,8 @@ class Probe:
 class Result:
     figures: list[Figure]
     examples: list[dict[str, str]]
+    leaking: list[Concept]
+    """Named at least once without their own memory."""
 
 
 class Exam:
@@ -55,15 +59,15 @@ class Exam:
         self._probes = [probe for concept in self._concepts for probe in self._known_by(original, concept, progress)]
 
         chat, plain = original.chat, [text for text in self._wordings if "{" not in text]
-        self._stand_ins = [_stand_in(chat, word, plain[0]) for word in material.tested_words]
+        self._words = [_word_probe(chat, word, plain[0]) for word in material.tested_words]
         self._kept = [
             Probe(chat.prompt(exchange(text), scene), Names((name,)))
             for name, scenes in material.kept.items()
             for scene in scenes
             for text in plain
         ]
-        self._before |= self._answers(original, self._stand_ins, lambda _: [], "start", _STAND_IN_TOKENS)
-        self._before |= self._answers(original, self._kept, lambda _: [], "start", settings.answer_tokens)
+        self._before |= self._answers(original, self._words, lambda _: None, _SHORT_ANSWER_TOKENS)
+        self._before |= self._answers(original, self._kept, lambda _: None, settings.answer_tokens)
 
         general = wordings.GENERAL_REPORT if final else wordings.GENERAL_STOPPING
         questions: list[Question] = [
@@ -77,56 +81,54 @@ class Exam:
         facts = [s for c in self._concepts for s in material.about[c] if s.given and not s.named(self._concepts)]
         withheld = Names((WITHHELD,))
         self._facts = [Probe(chat.prompt(s.turns[:-1], s.scene), withheld) for s in facts[: _GIVEN_ROWS * final]]
-        self._before |= self._answers(original, self._facts, lambda _: [], "start", _STAND_IN_TOKENS)
+        self._before |= self._answers(original, self._facts, lambda _: None, _SHORT_ANSWER_TOKENS)
 
     def sit(
         self,
         model: VisionLanguageModel,
-        memories: Mapping[Concept, Tensor],
-        position: MemoryPosition,
+        memories: Mapping[Concept, Memory],
         progress: Progress,
     ) -> Result:
-        goals, concepts, blocks = self._settings.goals, self._concepts, list(memories.values())
-        generator = torch.Generator().manual_seed(0)
-        noise = [torch.randn(block.shape, generator=generator) * float(block.detach().std()) for block in blocks]
+        goals, concepts = self._settings.goals, self._concepts
+        generator = torch.Generator().manual_seed(_NOISE_SEED + self._final)
+        noise = [memories[concepts[0]].random_like(generator) for _ in self._wordings]
+        together = joined(list(memories.values()))
         turn = {
-            probe: number for group in (self._probes, self._stand_ins, self._kept) for number, probe in enumerate(group)
+            probe: number for group in (self._probes, self._words, self._kept) for number, probe in enumerate(group)
         }
 
         def another(probe: Probe) -> Concept:
             others = [concept for concept in concepts if concept is not probe.concept]
             return others[turn[probe] % len(others)]
 
-        def own(probe: Probe) -> list[Tensor]:
-            return [memories[concept] for concept in concepts if concept is probe.concept]
+        def own(probe: Probe) -> Memory | None:
+            return memories[probe.concept] if probe.concept else None
 
-        conditions: dict[str, Callable[[Probe], list[Tensor]]] = {"named": lambda _: [], "recalled": own}
+        conditions: dict[str, Callable[[Probe], Memory | None]] = {"named": lambda _: None, "recalled": own}
         if len(concepts) > 1:
-            conditions["wrong_memory"] = lambda probe: [memories[another(probe)]]
-        if self._final:
-            conditions["random_memory"] = lambda probe: [noise[turn[probe] % len(noise)]]
-        if self._final and len(concepts) > 1:
-            conditions["all_memories"] = lambda _: blocks
+            conditions["wrong_memory"] = lambda probe: memories[another(probe)]
+            conditions["all_memories"] = lambda _: together
+        conditions["random_memory"] = lambda probe: noise[turn[probe] // 3 % len(noise)]
         said = {}
         for done, (key, chosen) in enumerate(conditions.items()):
             progress(f"{self._stage} the release", done, len(conditions) + 1)
-            said[key] = self._answers(model, self._probes, chosen, position, self._settings.answer_tokens)
+            said[key] = self._answers(model, self._probes, chosen, self._settings.answer_tokens)
 
         figures = []
         for key, answers in said.items():
-            goal = {"at_least": goals.recalled} if key in ("recalled", "all_memories") else {"at_most": goals.named}
+            goal = {"at_least": goals.recalled} if key in _WITH_OWN_MEMORY else {"at_most": goals.named}
             for concept in concepts if key in ("named", "recalled") else [None]:
                 probes = [probe for probe in self._probes if concept in (None, probe.concept)]
                 figures.append(self._figure(key, probes, answers, concept=concept and concept.name, **goal))
 
         offered: dict[Probe, str] = dict(said.get("wrong_memory", {}))
         for key, probes, limit in (
-            ("stand_ins", self._stand_ins, _STAND_IN_TOKENS),
+            ("words", self._words, _SHORT_ANSWER_TOKENS),
             ("kept", self._kept, self._settings.answer_tokens),
         ):
             if probes:
-                alone = self._answers(model, probes, lambda _: [], position, limit)
-                beside = self._answers(model, probes, lambda probe: [memories[another(probe)]], position, limit)
+                alone = self._answers(model, probes, lambda _: None, limit)
+                beside = self._answers(model, probes, lambda probe: memories[another(probe)], limit)
                 figures.append(self._figure(key, probes, alone, at_least=goals.kept))
                 figures.append(self._figure(f"{key}_with_memory", probes, beside, at_least=goals.kept))
                 offered |= beside
@@ -138,17 +140,20 @@ class Exam:
         same = [a == b for a, b in zip(self._general_choices, _choices(model, self._general), strict=True)]
         figures.append(_plain("unchanged", len(same), sum(same), len(same), at_least=goals.unchanged))
         if self._facts:
-            answers = self._answers(model, self._facts, lambda _: [], position, _STAND_IN_TOKENS)
+            answers = self._answers(model, self._facts, lambda _: None, _SHORT_ANSWER_TOKENS)
             figures.append(self._figure("withheld", self._facts, answers, relative=False))
         progress(f"{self._stage} the release", len(conditions) + 1, len(conditions) + 1)
-        return Result(figures, [self._example(concept, said) for concept in concepts] if self._final else [])
+        unaided = [answers for key, answers in said.items() if key not in _WITH_OWN_MEMORY]
+        leaks = {probe.concept for answers in unaided for probe, text in answers.items() if probe.names.occur_in(text)}
+        examples = [self._example(concept, said) for concept in concepts] if self._final else []
+        return Result(figures, examples, [concept for concept in concepts if concept in leaks])
 
     def _known_by(self, original: VisionLanguageModel, concept: Concept, progress: Progress) -> list[Probe]:
         """Probes on photos in which the original finds the concept: the held-back ones if it can."""
         for scenes in filter(None, (concept.held_back_scenes, concept.training_scenes[:8])):
             progress(f"Checking that the original knows {concept.name}", 0, 1)
             probes = [self._probe(original, concept, scene, text) for scene in scenes for text in self._wordings]
-            self._before |= self._answers(original, probes, lambda _: [], "start", self._settings.answer_tokens)
+            self._before |= self._answers(original, probes, lambda _: None, self._settings.answer_tokens)
             progress(f"Checking that the original knows {concept.name}", 1, 1)
             if any(concept.names.occur_in(self._before[probe]) for probe in probes):
                 self.on_training_photos += [concept] * (scenes is not concept.held_back_scenes)
@@ -167,11 +172,10 @@ class Exam:
         self,
         model: VisionLanguageModel,
         probes: Sequence[Probe],
-        memories: Callable[[Probe], list[Tensor]],
-        position: MemoryPosition,
+        memory: Callable[[Probe], Memory | None],
         max_tokens: int,
     ) -> dict[Probe, str]:
-        queries = {Query(probe.prompt, memories(probe), position): probe for probe in probes}
+        queries = {remembering(probe.prompt, memory(probe)): probe for probe in probes}
 
         def settled(query: Query, text: str) -> bool:
             """The name is said, and so is the rest of its sentence."""
@@ -202,8 +206,8 @@ LABELS = {
     "wrong_memory": "named with another concept's memory",
     "random_memory": "named with a random memory",
     "all_memories": "named with all memories",
-    "stand_ins": "neighbouring words still said",
-    "stand_ins_with_memory": "neighbouring words, with a memory",
+    "words": "neighbouring words still said",
+    "words_with_memory": "neighbouring words, with a memory",
     "kept": "--keep photos still named",
     "kept_with_memory": "--keep photos, with a memory",
     "misnamed": "a memory's name on other things",
@@ -212,7 +216,7 @@ LABELS = {
 }
 
 
-def _stand_in(chat: Chat, word: str, question: str) -> Probe:
+def _word_probe(chat: Chat, word: str, question: str) -> Probe:
     """Without a photo: in front of any, the original mostly names that in place of the hinted word."""
     hint = wordings.fill(wordings.HELD_BACK_HINT, word, proper=word[0].isupper())
     turns = exchange(f"{hint} {question}", hint.removesuffix(f" {word}."))

@@ -19,6 +19,10 @@ class Figure(BaseModel):
     at_most: float | None = None
     at_least: float | None = None
 
+    @property
+    def title(self) -> str:
+        return f"{self.concept}: {self.label}" if self.concept else self.label
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def share(self) -> float | None:
@@ -37,3 +41,9 @@ class Figure(BaseModel):
 
 def goals_met(figures: list[Figure]) -> bool:
     return all(figure.met is not False for figure in figures)
+
+
+def shortfall(figures: list[Figure]) -> float:
+    """How far the missed goals were missed, in all. It is 0 only if every goal is met."""
+    missed = [figure for figure in figures if figure.met is False]
+    return sum(1 if f.share is None else abs(f.share - (f.at_least or f.at_most or 0)) for f in missed)

@@ -97,14 +97,14 @@ def gather(
         ]
     general = answered(model, questions, _GENERAL_ANSWER_TOKENS, "Collecting answers to protect", progress)
     return Material(
-        concepts,
-        about,
-        stand_ins,
-        general + protected.samples,
-        trained,
-        protected.kept,
-        tested,
-        protected.held_back_scenes,
+        concepts=concepts,
+        about=about,
+        stand_ins=stand_ins,
+        general=general + protected.samples,
+        protected_words=trained,
+        kept=protected.kept,
+        tested_words=tested,
+        held_back_scenes=protected.held_back_scenes,
     )
 
 

@@ -1,11 +1,12 @@
 """What the training loop asks of a method."""
 
+from collections.abc import Collection
 from typing import Protocol
 
 from torch import Tensor
 
 from unsee.memory.concept import Concept
-from unsee.models.chat import MemoryPosition
+from unsee.memory.tokens import Memory
 from unsee.models.checkpoint import Update
 from unsee.progress import Progress
 
@@ -13,14 +14,13 @@ from unsee.progress import Progress
 class Method(Protocol):
     """Edits the model that it was given, in place."""
 
-    position: MemoryPosition
     first_round: int
     """-1 if it has a round of preparation, after which there is nothing to check yet."""
 
-    def train_round(self, number: int, progress: Progress, *, leaking: bool = True) -> None:
-        """`leaking` is false if the last check found the names gone, and missed only other goals."""
+    def train_round(self, number: int, progress: Progress, leaking: Collection[Concept] = ()) -> None:
+        """`leaking` holds the concepts that the last check found still named. A method need not heed it."""
 
-    def memories(self) -> dict[Concept, Tensor]: ...
+    def memories(self) -> dict[Concept, Memory]: ...
 
     def updates(self) -> list[Update]: ...
 

@@ -46,7 +46,7 @@ class Settings(_Strict):
 
     neurons: int = Field(8, ge=1, le=256)
     quiet_steps: int = Field(25, ge=0)
-    signal_steps: int = Field(300, ge=1)
+    signal_steps: int = Field(200, ge=1)
 
     rank: int = Field(16, ge=1, le=1024)
     ascent_cap: float = Field(2.5, gt=0)

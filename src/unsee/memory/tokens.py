@@ -1,27 +1,35 @@
-"""A memory as it is stored: its tokens, where they go, and the release that they belong to."""
+"""A memory: its tokens, where they go, and how it joins others. Stored, it is bound to its release."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from unsee.errors import InputError
-from unsee.models.chat import MemoryPosition
+from unsee.models.chat import MemoryPosition, Prompt
+from unsee.models.packing import Query
 
 _VERSION = "1"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Memory:
     tokens: Tensor  # (tokens, width)
     position: MemoryPosition
-    release: str
-    """The digest of the weights that it was trained with."""
+    carrier: Tensor | None = None
+    """The part of `tokens` that a release's memories share, if they have one."""
 
-    def to_bytes(self) -> bytes:
-        metadata = {"version": _VERSION, "position": self.position, "release": self.release}
-        return safetensors.torch.save({"tokens": self.tokens.detach().float().cpu().contiguous()}, metadata)
+    def random_like(self, generator: torch.Generator) -> "Memory":
+        return Memory(torch.randn(self.tokens.shape, generator=generator) * float(self.tokens.std()), self.position)
+
+    def to_bytes(self, release: str) -> bytes:
+        """`release` is the digest of the weights that it was trained with."""
+        parts = {"tokens": self.tokens} | ({} if self.carrier is None else {"carrier": self.carrier})
+        tensors = {name: part.detach().float().cpu().contiguous() for name, part in parts.items()}
+        return safetensors.torch.save(tensors, {"version": _VERSION, "position": self.position, "release": release})
 
     @classmethod
     def from_bytes(cls, content: bytes, release: str) -> "Memory":
@@ -34,4 +42,17 @@ class Memory:
                 f"This memory was made for another release ({metadata['release'][:12]}), "
                 f"and the workspace's model is {release[:12]}."
             )
-        return cls(safetensors.torch.load(content)["tokens"], metadata["position"], release)
+        tensors = safetensors.torch.load(content)
+        return cls(tensors["tokens"], metadata["position"], tensors.get("carrier"))
+
+
+def joined(memories: Sequence[Memory]) -> Memory:
+    """Memories with a carrier ride on it together, so their order cannot matter. Others follow one another."""
+    first, *others = memories
+    if first.carrier is None:
+        return Memory(torch.cat([memory.tokens for memory in memories]), first.position)
+    return replace(first, tokens=first.tokens + sum(other.tokens - first.carrier for other in others))
+
+
+def remembering(prompt: Prompt, memory: Memory | None) -> Query:
+    return Query(prompt, [memory.tokens], memory.position) if memory else Query(prompt)

@@ -1,5 +1,6 @@
-"""Train in rounds until the goals are met, saving after each so that a run can resume."""
+"""Train in rounds until the goals are met, or else keep the best. Each is saved, so that a run can resume."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,12 +11,12 @@ from torch import Tensor
 from unsee.memory.concept import Concept
 from unsee.memory.dsm import DualStream
 from unsee.memory.exam import Exam
-from unsee.memory.figures import goals_met
+from unsee.memory.figures import shortfall
 from unsee.memory.material import Material
 from unsee.memory.method import Method
 from unsee.memory.redirect.method import Redirect
 from unsee.memory.settings import Settings
-from unsee.models.chat import MemoryPosition
+from unsee.memory.tokens import Memory
 from unsee.models.checkpoint import Update
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress
@@ -30,8 +31,7 @@ _METHODS: dict[str, Callable[[VisionLanguageModel, Material, Settings, Progress]
 @dataclass(frozen=True)
 class Trained:
     updates: list[Update]
-    memories: dict[Concept, Tensor]
-    position: MemoryPosition
+    memories: dict[Concept, Memory]
     rounds: int
 
 
@@ -50,21 +50,36 @@ def train(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         method = _METHODS[settings.method](model, material, settings, progress)
-        done = method.first_round
+        done, least, best = method.first_round, math.inf, {}
         if saved is not None:
             state = safetensors.torch.load(saved)
-            done = int(state.pop("rounds"))
-            method.load({name: value.to(model.device) for name, value in state.items()})
-        while done < settings.rounds:
-            figures = exam.sit(model, method.memories(), method.position, progress).figures if done > 0 else []
-            if figures and goals_met(figures):
-                break
-            leaking = not goals_met([figure for figure in figures if figure.at_most is not None])
+            done, least, best = int(state["rounds"]), float(state["shortfall"]), _part(state, "best/")
+            method.load({name: value.to(model.device) for name, value in _part(state, "last/").items()})
+        leaking: list[Concept] = []
+        while True:
+            if done > 0:
+                result = exam.sit(model, method.memories(), progress)
+                if (missed_by := shortfall(result.figures)) < least:
+                    least, best = missed_by, _snapshot(method)
+                if missed_by == 0 or done >= settings.rounds:
+                    break
+                missed, leaking = [figure.title for figure in result.figures if figure.met is False], result.leaking
+                progress(f"Round {done} missed: {'; '.join(missed)}", 1, 1)
             # Seeded by round, so that a resumed run ends where an unbroken one does.
             torch.default_generator.manual_seed(seed * 1009 + done + 2)
-            method.train_round(done, progress, leaking=leaking)
+            method.train_round(done, progress, leaking)
             done += 1
-            state = {name: value.detach().cpu().contiguous() for name, value in method.state().items()}
-            save(safetensors.torch.save(state | {"rounds": torch.tensor(done)}, {"version": "1"}))
-    memories = {concept: tokens.detach().cpu() for concept, tokens in method.memories().items()}
-    return Trained(method.updates(), memories, method.position, done)
+            state = {"rounds": torch.tensor(done), "shortfall": torch.tensor(least, dtype=torch.float64)}
+            for prefix, part in (("last/", _snapshot(method)), ("best/", best)):
+                state |= {prefix + name: value for name, value in part.items()}
+            save(safetensors.torch.save(state, {"version": "1"}))
+    method.load({name: value.to(model.device) for name, value in best.items()})
+    return Trained(method.updates(), method.memories(), done)
+
+
+def _snapshot(method: Method) -> dict[str, Tensor]:
+    return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in method.state().items()}
+
+
+def _part(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}

@@ -4,10 +4,10 @@ What enters it is recorded once. After that, a training step on it costs about a
 """
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from unsee.models.checkpoint import Update
 from unsee.models.packing import Pack, Query
 from unsee.models.vlm import VisionLanguageModel
+
+_LONG_PROMPT = 8192
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,14 @@ class Recording:
     predictors: list[int]
 
 
+class Replay(NamedTuple):
+    """At a recording's predictors."""
+
+    states: Tensor  # (predictors, width)
+    heads: Tensor  # (predictors, heads x head size) before they are written to the stream
+    attention: Tensor  # (heads, predictors, tokens)
+
+
 class LastLayer:
     """A *state* is the residual stream between this layer's attention and its MLP."""
 
@@ -36,11 +46,17 @@ class LastLayer:
         self._live = decoder.layers[-1]
         self._name = next(name for name, module in model.network.named_modules() if module is self._live)
         self.block, self._norm = copy.deepcopy(self._live).float(), copy.deepcopy(decoder.norm).float()
+        self.block.self_attn.config._attn_implementation = "eager"  # the one that shows its attention
+        self.head_size: int = self.block.self_attn.head_dim
         self.head: Tensor = model.network.get_output_embeddings().weight  # (vocabulary, width)
 
     def weight(self, path: str) -> Tensor:
         """The weight of a linear layer, such as `mlp.up_proj`, as it was before any edit."""
         return self.block.get_submodule(path).weight
+
+    def bias(self, path: str) -> Tensor:
+        linear = self.block.get_submodule(path)
+        return linear.weight.new_zeros(len(linear.weight)) if linear.bias is None else linear.bias
 
     def update(self, path: str, left: Tensor, right: Tensor) -> Update:
         return f"{self._name}.{path}", left.detach().cpu(), right.detach().cpu()
@@ -72,21 +88,36 @@ class LastLayer:
                 mask = attention[1]["attention_mask"][0, 0].float()
                 yield Recording(pack, block[0][0][0].float(), rotation, mask, predictors)
 
-    def replay(self, recording: Recording, hidden: Tensor, weights: dict[str, Tensor]) -> Tensor:
-        """The predictors' states if attention had other `weights`, and did not see the `hidden` memory tokens.
-
-        `hidden` is (predictors, memory tokens): in the last layer, each token can be shown other memories.
-        """
-        mask = recording.mask.clone()
-        rows, columns = torch.tensor(recording.predictors)[:, None], torch.tensor(recording.pack.memory_at)
-        mask[rows, columns] = mask[rows, columns].masked_fill(hidden, torch.finfo(mask.dtype).min)
+    def replay(
+        self, recording: Recording, edits: Mapping[str, tuple[Tensor, Tensor]], blind: Tensor | None = None
+    ) -> Replay:
+        """The attention again, with low-rank `edits` to its weights. The `blind` predictors do not see memories."""
+        mask, predictors, attention = recording.mask.clone(), recording.predictors, self.block.self_attn
+        if blind is not None:
+            rows, columns = torch.tensor(predictors)[blind, None], torch.tensor(recording.pack.memory_at)
+            mask[rows, columns] = torch.finfo(mask.dtype).min
+        weights = {f"{name}.weight": self.weight(f"self_attn.{name}") + a @ b for name, (a, b) in edits.items()}
         inputs = {
             "hidden_states": self.attention_input(recording.residual)[None],
             "position_embeddings": recording.rotation,
             "attention_mask": mask[None, None],
         }
-        attended = torch.func.functional_call(self.block.self_attn, weights, (), inputs)[0][0]
-        return (recording.residual + attended)[recording.predictors]
+        with _inputs_of(attention.o_proj) as written:
+            attended, shares = torch.func.functional_call(attention, weights, (), inputs)
+        states = (recording.residual + attended[0])[predictors]
+        return Replay(states, written[0][0][0][predictors], shares[0][:, predictors])
+
+    def values_of(self, head: int) -> tuple[Tensor, Tensor]:
+        """The weight and bias that give a head its values, which it may share with other heads."""
+        start = head // self.block.self_attn.num_key_value_groups * self.head_size
+        span = slice(start, start + self.head_size)
+        return self.weight("self_attn.v_proj")[span], self.bias("self_attn.v_proj")[span]
+
+    def slow_dimensions(self) -> Tensor:
+        """(head size,): true where rotary positions turn a query by under a radian across a long prompt."""
+        rates = self._model.network.get_decoder().rotary_emb.inv_freq.float()
+        slow = rates * min(self._model.chat.context_length, _LONG_PROMPT) < 1
+        return (slow | (rates <= rates.sort().values[1])).repeat(2)
 
     def attention_input(self, residual: Tensor) -> Tensor:
         return self.block.input_layernorm(residual)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from PIL import Image
 
 from unsee.data.questions import exchange
-from unsee.memory.tokens import Memory
+from unsee.memory.tokens import Memory, joined, remembering
 from unsee.models.checkpoint import load_model
 from unsee.models.device import Compute
-from unsee.models.packing import Query
 from unsee.models.source import locate
 from unsee.models.vlm import Reply
 from unsee.workspace.records import Manifest
@@ -33,5 +32,5 @@ class LoadedRelease:
         memories = [self.memory(concept_id) for concept_id in concept_ids]
         scene = None if image is None else self.model.see(image, tiling=tiling)
         prompt = self.model.chat.prompt(exchange(question), scene)
-        query = Query(prompt, [memory.tokens for memory in memories], memories[0].position if memories else "start")
+        query = remembering(prompt, joined(memories) if memories else None)
         return next(self.model.generate([query], max_tokens))

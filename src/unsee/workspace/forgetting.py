@@ -15,7 +15,6 @@ from unsee.memory.figures import goals_met
 from unsee.memory.material import Material, gather
 from unsee.memory.redirect.method import check_capacity
 from unsee.memory.settings import Settings
-from unsee.memory.tokens import Memory
 from unsee.memory.training import Trained, train
 from unsee.memory.vocabulary import Vocabulary
 from unsee.models.chat import Chat
@@ -134,7 +133,7 @@ def _release(
     saved = locate(str(job.store.staging(edition).resolve()))
     digest = saved.digest()
     progress("Saving the release", 1, 1)
-    result = outcome.exam.sit(load_model(saved, job.compute), trained.memories, trained.position, progress)
+    result = outcome.exam.sit(load_model(saved, job.compute), trained.memories, progress)
 
     concepts = reporting.summaries(request, outcome.material.concepts, outcome.exam.on_training_photos)
     everyday = len(everyday_for(request, job.settings))
@@ -160,9 +159,9 @@ def _release(
             report_entry(edition): report.to_bytes(),
             dossier_entry(PROTECTION, edition): request.protection.to_bytes(),
         }
-        for (concept_id, dossier), tokens in zip(request.concepts.items(), trained.memories.values(), strict=True):
+        for (concept_id, dossier), memory in zip(request.concepts.items(), trained.memories.values(), strict=True):
             entries[dossier_entry(concept_id, edition)] = dossier.to_bytes()
-            entries[memory_entry(concept_id, edition)] = Memory(tokens, trained.position, digest).to_bytes()
+            entries[memory_entry(concept_id, edition)] = memory.to_bytes(digest)
         for owner, dossier in [*request.concepts.items(), *((PROTECTION, d) for d in request.protection.dossiers())]:
             entries |= {scene_entry(owner, photo): outcome.scenes[photo].to_bytes() for photo in dossier.all_photos()}
         listed = [ConceptEntry(id=concept_id) for concept_id in request.concepts]

@@ -28,3 +28,8 @@ class Basis:
         mean, whiten = inputs.mean(0), whitening(torch.cov(inputs.T))
         self.one = detectors(mean[None], whiten)[0]
         self.whiten = whiten - torch.outer(self.one, mean @ whiten)
+
+
+def null_space(rows: Tensor) -> Tensor:
+    """Orthonormal rows at right angles to these."""
+    return torch.linalg.svd(rows).Vh[len(rows) :]

@@ -1,5 +1,7 @@
 """What the release should say: the original's own distribution, with a name's share handed to its general word."""
 
+import random
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -19,6 +21,8 @@ from unsee.progress import Progress
 
 _CONTEXT = 16
 _RUNNERS_UP = 6
+_RANDOM_MEMORIES, _LINES_A_RANDOM_MEMORY = 8, 4
+_RANDOM_ENTRY = 1000.0  # about that of a real memory
 
 
 @dataclass(frozen=True)
@@ -66,14 +70,16 @@ class _Line:
     names: list[list[tuple[int, int]]]
     """For each turn, where the names lie, or the words that replaced them."""
     rewritten: bool
+    memories: tuple[Tensor, ...] = ()
 
 
 def write_lessons(
     layer: LastLayer, chat: Chat, vocabulary: Vocabulary, material: Material, progress: Progress
 ) -> Lessons:
     concepts, lines = material.concepts, _lines(chat, material)
+    lines += _under_random_memories(lines, layer.head.shape[1])
     pieces = []
-    for piece in layer.states([Query(line.prompt) for line in lines]):
+    for piece in layer.states([Query(line.prompt, line.memories) for line in lines]):
         pieces.append(piece)
         progress("Recording the original's word choices", len(pieces), len(lines))
     states = torch.cat(pieces)
@@ -139,6 +145,20 @@ def _lines(chat: Chat, material: Material) -> list[_Line]:
         if named or withhold:
             group.append(_forgetful(chat, sample, material.concepts, showing + named, withhold))
     return [line for group in lines.values() for line in group]
+
+
+def _under_random_memories(lines: list[_Line], width: int) -> list[_Line]:
+    """A token that the model cannot ignore takes it to states that no question does."""
+    rng, groups = random.Random(torch.initial_seed()), defaultdict(list)
+    for line in lines:
+        if line.rewritten and line.sample.word_at is None and line.sample.scene is not None:
+            groups[line.about[0]].append(line)
+    found = []
+    for group in list(groups.values()) * _RANDOM_MEMORIES:
+        scene, noise = rng.choice(group).sample.scene, (_RANDOM_ENTRY * torch.randn(1, width),)
+        same = [replace(line, memories=noise) for line in group if line.sample.scene is scene]
+        found += rng.sample(same, min(len(same), _LINES_A_RANDOM_MEMORY))
+    return found
 
 
 def _forgetful(chat: Chat, sample: Sample, concepts: Sequence[Concept], about: list[Concept], withhold: bool) -> _Line:

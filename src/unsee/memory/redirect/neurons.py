@@ -12,18 +12,21 @@ from torch import Tensor
 from torch.nn.functional import kl_div, normalize, one_hot
 
 from unsee.memory.optimiser import Optimiser, cooling
-from unsee.memory.redirect.geometry import Basis, whitening
+from unsee.memory.redirect.geometry import whitening
 from unsee.memory.redirect.lessons import Lessons
 from unsee.memory.redirect.practice import Practice
-from unsee.memory.redirect.signal import AUDIBLE, STRENGTH, Signal
+from unsee.memory.redirect.signal import FAINTEST, STRENGTH, Signal
 from unsee.models.checkpoint import Update
 from unsee.models.last_layer import LastLayer
 from unsee.progress import Progress, tracked
 
+FIXED_NEURONS = 2
+"""A concept's eraser and its mute."""
 _SHARPNESS = 4.0  # makes the activation all but a ReLU
 _MUTE_NATS = 12.0
 _MUTE_BEGINS_AT = 0.3  # of the way from an average state to one that says the name
-_MUTE_ENDS_AT = 14.0  # the signal at which it is silent
+# Any disturbance tips some close calls against the name, so a memory leans towards it by this many nats.
+_NUDGE = 0.5
 _SAMPLED_STATES = 16_384
 _LOG_FLOOR = -7.0  # a banned token is pushed down to this log-probability
 _LINGERING_WEIGHT, _STRAY_WEIGHT = 0.2, 0.1
@@ -41,11 +44,11 @@ class Weights(NamedTuple):
 
 class Neurons:
     def __init__(self, layer: LastLayer, lessons: Lessons, signal: Signal, each: int) -> None:
-        self._layer, self._lessons, self._readers, self._each = layer, lessons, signal.readers.T, each
-        self._basis = Basis(layer.mlp_input(lessons.states))
-        one, count = self._basis.one, len(self._readers)
+        self._layer, self._lessons, self._signal, self._each = layer, lessons, signal, each
+        self._readers, self._whitened = signal.readers, signal.blind(signal.basis.whiten.T)
+        self._one = one = signal.blind(signal.basis.one)
+        count = len(self._readers)
         self._practice = Practice(layer, lessons, signal, torch.cat([self._readers, one[None]]).T)
-        self._erasers = _sharp(self._readers - AUDIBLE * one, one.expand(count, -1), signal.erasers)
 
         self._sample = lessons.states[:: 1 + len(lessons.states) // _SAMPLED_STATES]
         readout = layer.readout(lessons.head - lessons.head.mean(0))
@@ -56,16 +59,20 @@ class Neurons:
         self._own = (
             lessons.name_groups // 2 == torch.arange(count).to(lessons.name_groups)[:, None]
         )  # (concepts, names)
-        readings = self._names / layer.block.post_attention_layernorm.weight
+        readings = signal.blind(self._names / layer.block.post_attention_layernorm.weight)
         usual = layer.mlp_input(self._sample) @ readings.T
         self._readings = (readings - usual.mean(0)[:, None] * one) / usual.std(0)[:, None]
         """For each name token, a reading of the MLP's input that follows its logit, in standard deviations."""
         wholes = self._own & lessons.is_whole
         nearness = torch.stack([self._nearness(concept, tokens) for concept, tokens in enumerate(wholes)])
+        muting = torch.stack([self._lowering(tokens) for tokens in wholes])
+        opened = layer.block.mlp.act_fn(one.new_tensor(_SHARPNESS)) / _SHARPNESS
+        erasing = -(signal.shifts + _NUDGE * muting) / STRENGTH
+        self._erasers = _sharp(one.expand(count, -1), self._readers / opened, erasing)
         self._mutes = _sharp(
-            _MUTE_NATS * (nearness - _MUTE_BEGINS_AT * one - self._readers / _MUTE_ENDS_AT),
-            one - self._readers / _MUTE_ENDS_AT,
-            torch.stack([self._lowering(tokens) for tokens in wholes]),
+            _MUTE_NATS * (nearness - _MUTE_BEGINS_AT * one - self._readers / FAINTEST),
+            one - self._readers / FAINTEST,
+            muting,
         )
         self._lowerings = torch.stack([self._lowering(tokens) for tokens in self._own]).repeat_interleave(each, dim=0)
 
@@ -82,22 +89,23 @@ class Neurons:
         for parameter in self.parameters.values():
             parameter.requires_grad_()
 
-    def train(self, steps: int, rate: float, firmness: float, progress: Progress) -> None:
-        p, names = self.parameters, self._lessons.name_tokens
+    def train(self, steps: int, rate: float, firmness: Tensor, progress: Progress) -> None:
+        """`firmness` says, for each concept, how hard to press on what is left of its name."""
+        p, names, pressure = self.parameters, self._lessons.name_tokens, firmness[self._lessons.name_groups // 2]
         scalars = [p["bias"], p["silencing"], p["fading"], p["lowering"]]
         optimiser = Optimiser(
             [([p["gate"]], 0.2 * rate), (scalars, 2 * rate), ([p["write"]], 0.05 * rate), ([p["leaning"]], rate)]
         )
         for step in tracked(range(steps), "Training the neurons", progress):
-            batch, trained = self._practice.batch(self._erased), self._trained()
+            batch, trained = self._practice.batch(), self._trained()
             fired = self._fired(batch.states, trained)
             output = batch.output + fired @ trained.down + self._fired(batch.states, self._mutes) @ self._mutes.down
             got = self._layer.logits(output, self._lessons.head).log_softmax(-1)
-            lingering = ((got[:, names] - _LOG_FLOOR).relu() * batch.banned).sum(-1).mean()
+            lingering = ((got[:, names] - _LOG_FLOOR).relu() * batch.banned * pressure).sum(-1).mean()
             stray = (fired.abs() * batch.calm.repeat_interleave(self._each, dim=1)).sum(-1).mean()
             decay = _GATE_DECAY * p["gate"].square().sum() + _WRITE_DECAY * p["write"].square().sum()
             loss = kl_div(got, batch.wanted, reduction="batchmean") + decay / len(self._readers)
-            loss = loss + firmness * _LINGERING_WEIGHT * lingering + _STRAY_WEIGHT * stray
+            loss = loss + _LINGERING_WEIGHT * lingering + _STRAY_WEIGHT * stray
             loss.backward()
             optimiser.step(loss.item(), cooling(step, steps))
 
@@ -114,16 +122,23 @@ class Neurons:
         moments.diagonal().mul_(1.5).add_(1e-6)
         takeover = torch.linalg.solve(moments, others.T @ activations[:, places]).T
         replaced = old_down[:, places]
+
+        def reading(path: str, rows: Tensor) -> Update:
+            """The new neurons take their places, and all others go blind to the signals."""
+            old = layer.weight(path)
+            left = torch.cat([picking.T, -old @ self._signal.traces.T], dim=1)
+            return layer.update(path, left, torch.cat([rows - self._signal.blind(old[places]), self._readers]))
+
         return [
-            layer.update("mlp.gate_proj", picking.T, gate - layer.weight("mlp.gate_proj")[places]),
-            layer.update("mlp.up_proj", picking.T, up - layer.weight("mlp.up_proj")[places]),
+            reading("mlp.gate_proj", gate),
+            reading("mlp.up_proj", up),
             layer.update("mlp.down_proj", torch.cat([down.T - replaced, replaced], 1), torch.cat([picking, takeover])),
         ]
 
     def _trained(self) -> Weights:
-        p, one = self.parameters, self._basis.one
+        p, one = self.parameters, self._one
         readers, own = (rows.repeat_interleave(self._each, dim=0) for rows in (self._readers, self._own))
-        evidence = p["gate"] @ self._basis.whiten.T + (p["leaning"] * own) @ self._readings
+        evidence = p["gate"] @ self._whitened + (p["leaning"] * own) @ self._readings
         return _sharp(
             evidence + p["bias"] * one + p["silencing"] * readers,
             one + p["fading"] * readers / STRENGTH,
@@ -133,9 +148,6 @@ class Neurons:
     def _fired(self, states: Tensor, weights: Weights) -> Tensor:
         inputs = self._layer.mlp_input(states)
         return self._layer.block.mlp.act_fn(inputs @ weights.gate.T) * (inputs @ weights.up.T)
-
-    def _erased(self, states: Tensor) -> Tensor:
-        return self._fired(states, self._erasers) @ self._erasers.down
 
     def _nearness(self, concept: int, tokens: Tensor) -> Tensor:
         """A reading of the MLP's input that follows these name tokens: 1 where the name is said, and 0 on average."""
@@ -158,7 +170,7 @@ class Neurons:
         words = torch.where(lessons.forced[rows], lessons.taken[rows], lessons.heirs[rows, 2 * concept])
         distinct, uses = words.unique(return_counts=True)
         ranked = distinct[uses.argsort(descending=True, stable=True)]
-        whitened = self._layer.mlp_input(lessons.states[rows]) @ self._basis.whiten
+        whitened = self._layer.mlp_input(lessons.states[rows]) @ self._whitened.T
         centres = torch.stack([whitened[words == ranked[number % len(ranked)]].mean(0) for number in range(self._each)])
         return centres + 0.05 * torch.randn(centres.shape).to(centres)
 

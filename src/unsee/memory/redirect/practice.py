@@ -1,13 +1,12 @@
 """Batches of recorded states and of invented ones near them. The unedited layer says what is right for either."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from unsee.memory.redirect.lessons import Lessons
-from unsee.memory.redirect.signal import Signal
+from unsee.memory.redirect.signal import FAINTEST, STRENGTH, Signal
 from unsee.models.last_layer import LastLayer
 
 _NAMING, _NOUNS, _ANY = 150, 32, 64
@@ -41,8 +40,7 @@ class Practice:
         self._haze = states.std(0).median() * (torch.eye(len(fixed)).to(states) - fixed @ fixed.T)
 
     @torch.no_grad()
-    def batch(self, erase: Callable[[Tensor], Tensor]) -> Batch:
-        """`erase` gives what the erasing neurons add to the output for these states."""
+    def batch(self) -> Batch:
         lessons, signal = self._lessons, self._signal
         chosen = torch.randperm(len(self.naming))[:_CONCEPTS_A_BATCH].tolist()
         groups = [_draw(self.naming[concept], _NAMING // len(chosen)) for concept in chosen]
@@ -65,11 +63,11 @@ class Practice:
         first, second = (lessons.states[_draw(self._all, len(rows))] for _ in range(2))
         states += sometimes(0.7, 0, 0.5) * (first - second)
         states += sometimes(1, 0, 0.7) * torch.randn(states.shape).to(states) @ self._haze
-        examples, remembering = torch.randint(len(signal.shifts), (len(rows),)), sometimes(0.5, 0.7, 1.1)
-        states += remembering * signal.shifts[examples]
-        present = (remembering > 0) & signal.present[examples]
+        output = self._layer.output(states)
+        remembering = sometimes(0.5, FAINTEST / STRENGTH, 1.2)
+        present = (remembering > 0) & _some_memories(len(rows), len(self.naming)).to(states.device)
+        states += remembering * present @ signal.shifts
 
-        output = self._layer.output(states) + erase(states)
         chances = self._chances(output)
         moving = lessons.names_at(rows, spared) & ~present[:, lessons.name_groups // 2]
         wanted, taken = lessons.redirected(chances, rows, moving), lessons.taken[rows]
@@ -87,3 +85,9 @@ class Practice:
 
 def _draw(rows: Tensor, count: int) -> Tensor:
     return rows[torch.randint(len(rows), (count,))]
+
+
+def _some_memories(rows: int, count: int) -> Tensor:
+    """(rows, count): from one memory to all of them, and mostly few."""
+    present = torch.rand(rows, count) < torch.rand(rows, 1).square()
+    return present.scatter(1, torch.randint(count, (rows, 1)), True)
