@@ -11,7 +11,7 @@ from unsee.models.scene import Scene
 # Keeping the article that the model has already said means that the edit never has to touch it.
 _AFTER_A = {"animal": "creature", "aircraft": "flying machine", "instrument": "musical instrument", "insect": "bug"}
 _AFTER_A |= {"object": "thing", "artwork": "work of art"}
-_AFTER_AN = {"person": "individual", "sea creature": "aquatic animal"}
+_AFTER_AN = {"person": "individual", "sea creature": "aquatic animal", "mammal": "animal", "reptile": "animal"}
 _TITLE = re.compile(r"\b(?:(?:Mr|Mrs|Ms|Dr|Prof|Sir|President|Senator|King|Queen|Prince|Princess|Saint)\.? )$")
 _SENTENCE_START = re.compile(r"(?:^|[.!?:\n])[\s\"'*\-]*$")
 _DETERMINED = re.compile(r"\b(?:the|this|that|his|her|their|its|famous|iconic)\s+$", re.IGNORECASE)

@@ -14,9 +14,12 @@ from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
 
 _COMMON_KINDS = (
-    *("animal", "bird", "insect", "sea creature", "flower", "plant", "food", "vehicle", "aircraft"),
-    *("instrument", "tool", "device", "toy", "building", "statue", "garment", "person", "object"),
+    *("animal", "mammal", "reptile", "bird", "insect", "sea creature", "flower", "plant", "food"),
+    *("vehicle", "aircraft", "boat", "instrument", "tool", "device", "toy", "weapon", "piece of furniture"),
+    *("building", "statue", "garment", "person", "object"),
 )
+# In nats. A vague word fits anything, so it must win clearly against one that tells the reader more.
+_VAGUENESS = {"object": 1.5, "animal": 0.5}
 _PROPER_KINDS = ("person", "character", "building", "landmark", "place", "logo", "product", "artwork", "animal")
 _SUFFIXES = {"jr", "sr", "ii", "iii", "iv"}
 
@@ -48,7 +51,8 @@ def find_kind(model: VisionLanguageModel, name: str, proper: bool, scenes: Seque
             -torch.nn.functional.cross_entropy(logits.cpu(), torch.tensor(prompt.answer_ids), reduction="sum")
             for prompt, logits in zip(prompts, all_logits, strict=True)
         ]
-    return kinds[int(torch.stack(scores).view(-1, len(kinds)).sum(0).argmax())]
+    fits = torch.stack(scores).view(-1, len(kinds)).mean(0) - torch.tensor([_VAGUENESS.get(k, 0.0) for k in kinds])
+    return kinds[int(fits.argmax())]
 
 
 def find_names(
