@@ -4,7 +4,7 @@ The names exported here are the public interface. Modules below this one may cha
 """
 
 from unsee.errors import InputError, TrainingError, UnseeError
-from unsee.memory.figures import Figure
+from unsee.figures import Figure
 from unsee.workspace.results import Answer, Estimate, Report, Status
 from unsee.workspace.workspace import Workspace
 

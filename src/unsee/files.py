@@ -2,11 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
 
 from unsee.errors import InputError
 
@@ -14,7 +15,7 @@ from unsee.errors import InputError
 def write_atomically(path: Path, content: bytes) -> None:
     """A reader sees the old content or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)
@@ -23,6 +24,17 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def cached(name: str, make: Callable[[], bytes]) -> bytes:
+    """From the user's cache folder, which must never be given anything that reveals a concept."""
+    path = user_cache_path("unsee") / name
+    if path.is_file():
+        return path.read_bytes()
+    content = make()
+    with suppress(OSError):  # without a cache, the next run is only slower
+        write_atomically(path, content)
+    return content
 
 
 @contextmanager

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unsee import Figure, InputError
-from unsee.memory.optimiser import Optimiser
 from unsee.memory.redirect.geometry import Basis, detectors, whitening
 from unsee.memory.redirect.lessons import Lessons
 from unsee.memory.settings import read_settings
 from unsee.memory.sow import sow_weight
+from unsee.models.optimiser import Optimiser
 
 seeded = given(st.integers(0, 2**31))
 quickly = settings(max_examples=25, derandomize=True, deadline=None)

@@ -4,7 +4,7 @@ from rich.table import Table
 from rich.text import Text
 
 from unsee.cli.shell import console, printable
-from unsee.memory.figures import Figure
+from unsee.figures import Figure
 from unsee.workspace.results import Report
 
 

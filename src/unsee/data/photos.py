@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from unsee.data.names import name_key
 from unsee.errors import InputError
@@ -36,13 +36,27 @@ class Photo:
     def digest(self) -> str:
         return digest_bytes(self._read())
 
+    @cached_property
+    def size(self) -> tuple[int, int]:
+        """Width and height when upright, from the header."""
+        with self._opened() as image:
+            # A PNG would be decoded whole in search of EXIF that it does not announce.
+            exif = {} if image.format == "PNG" and "exif" not in image.info else image.getexif()
+            lies_on_its_side = image.format != "TIFF" and exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if lies_on_its_side else image.size
+
     def open(self) -> Image.Image:
+        with self._opened() as image:
+            return to_rgb(image)
+
+    @contextmanager
+    def _opened(self) -> Iterator[Image.Image]:
         if self.path.suffix.lower() in HEIC_SUFFIXES:
             _enable_heic(self.path)
         content = self._read()
         try:
             with _pixel_limit(), Image.open(io.BytesIO(content)) as image:
-                return to_rgb(image)
+                yield image
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise InputError(f"{self.path} is over the limit of {MAX_PIXELS // 10**6} megapixels.") from None
         except UnidentifiedImageError:
@@ -75,16 +89,19 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image
 
 
-def find_photos(folder: Path, *, nested: bool = True) -> list[Photo]:
+def find_photos(folder: Path, *, nested: bool = True, limit: int | None = None) -> list[Photo]:
     """The photos under a folder, sorted, without the stray files that systems leave there."""
-    photos = []
+    photos, limit = [], limit or MAX_PHOTOS
     for path in folder.rglob("*") if nested else folder.iterdir():
-        stray = any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in path.relative_to(folder).parts)
-        if not stray and path.suffix.lower() in SUFFIXES and not path.is_dir():
+        if not is_stray(path.relative_to(folder)) and path.suffix.lower() in SUFFIXES and not path.is_dir():
             photos.append(Photo(path))
-        if len(photos) > MAX_PHOTOS:
-            raise InputError(f"{folder} is over the limit of {MAX_PHOTOS:,} photos. A few dozen are enough.")
+        if len(photos) > limit:
+            raise InputError(f"{folder} is over the limit of {limit:,} photos.")
     return sorted(photos, key=lambda photo: photo.path)
+
+
+def is_stray(relative: Path) -> bool:
+    return any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in relative.parts)
 
 
 def folders_for(name: str, root: Path) -> list[Path]:

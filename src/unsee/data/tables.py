@@ -25,7 +25,7 @@ class Row:
     """By lower-case column name."""
 
 
-def read_rows(path: Path, header: set[str]) -> list[Row]:
+def read_rows(path: Path, header: set[str], limit: int | None = None) -> list[Row]:
     """`header` names the columns by which a CSV file's header row and separator are recognised."""
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
@@ -40,9 +40,10 @@ def read_rows(path: Path, header: set[str]) -> list[Row]:
             found = _parquet_rows(path)
         case _:
             raise InputError(f"{path}: unsee reads tables from .jsonl, .json, .csv, .tsv and .parquet files.")
-    rows = list(islice(found, MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
-        raise InputError(f"{path} is over the limit of {MAX_ROWS:,} rows.")
+    limit = limit or MAX_ROWS
+    rows = list(islice(found, limit + 1))
+    if len(rows) > limit:
+        raise InputError(f"{path} is over the limit of {limit:,} rows.")
     if not rows:
         raise InputError(f"{path} has no rows.")
     return rows

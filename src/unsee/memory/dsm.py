@@ -8,15 +8,15 @@ from torch import Tensor
 
 from unsee.memory.concept import Concept
 from unsee.memory.material import Material
-from unsee.memory.optimiser import Optimiser
 from unsee.memory.samples import Sample, by_scene
 from unsee.memory.settings import Settings
 from unsee.memory.sow import sow_weight
 from unsee.memory.tokens import Memory
-from unsee.models.checkpoint import Update
 from unsee.models.lora import Lora
+from unsee.models.optimiser import Optimiser
 from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
+from unsee.models.weights import Update
 from unsee.progress import Progress, tracked
 
 _BATCH = 3

@@ -8,9 +8,9 @@ import torch
 
 from unsee.data.names import Names
 from unsee.data.questions import exchange
+from unsee.figures import Figure
 from unsee.memory import wordings
 from unsee.memory.concept import Concept
-from unsee.memory.figures import Figure
 from unsee.memory.material import Material, unknown_concept
 from unsee.memory.samples import WITHHELD, Question, answered
 from unsee.memory.settings import Settings

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from unsee.memory.concept import Concept
 from unsee.memory.tokens import Memory
-from unsee.models.checkpoint import Update
+from unsee.models.weights import Update
 from unsee.progress import Progress
 
 

@@ -8,17 +8,17 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from unsee.figures import shortfall
 from unsee.memory.concept import Concept
 from unsee.memory.dsm import DualStream
 from unsee.memory.exam import Exam
-from unsee.memory.figures import shortfall
 from unsee.memory.material import Material
 from unsee.memory.method import Method
 from unsee.memory.redirect.method import Redirect
 from unsee.memory.settings import Settings
 from unsee.memory.tokens import Memory
-from unsee.models.checkpoint import Update
 from unsee.models.vlm import VisionLanguageModel
+from unsee.models.weights import Update
 from unsee.progress import Progress
 
 _METHODS: dict[str, Callable[[VisionLanguageModel, Material, Settings, Progress], Method]] = {

@@ -8,17 +8,15 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
-from torch import Tensor
-from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor, GenerationConfig
+from transformers import AutoConfig, AutoProcessor, GenerationConfig
 
 from unsee.errors import InputError
 from unsee.models.chat import Chat
+from unsee.models.detectors import DETECTORS, Detector
 from unsee.models.device import Compute
 from unsee.models.source import Source
 from unsee.models.vlm import VisionLanguageModel
-
-Update = tuple[str, Tensor, Tensor]
-"""A linear layer's name, and two factors whose product is added to its weight."""
+from unsee.models.weights import Update, apply_updates
 
 
 def load_config(source: Source) -> Any:
@@ -44,12 +42,24 @@ def load_model(source: Source, compute: Compute) -> VisionLanguageModel:
     return VisionLanguageModel(_load_network(source, compute.dtype, compute.device), chat)
 
 
+def load_detector(source: Source, compute: Compute) -> Detector:
+    with _reading(source):
+        processor = _load_processor(source)
+    network = _load_network(source, torch.float32, compute.device)
+    return DETECTORS[source.model_type](network, processor, compute.dtype)
+
+
+def outline(source: Source) -> Any:
+    """The network without its weights."""
+    with torch.device("meta"):
+        return _auto_class(source).from_config(load_config(source))
+
+
 def save_edited(source: Source, updates: Iterable[Update], folder: Path) -> None:
     """Starts again from the files, so weights that were not edited keep their type and their every bit."""
-    network = _load_network(source, "auto", torch.device("cpu"))
-    for name, left, right in updates:
-        weight = network.get_submodule(name).weight
-        weight.data = (weight.data.float() + left @ right).to(weight.dtype)
+    # Rounding a detector's edit to half precision would move it out of the null space.
+    network = _load_network(source, torch.float32 if source.model_type in DETECTORS else "auto", torch.device("cpu"))
+    apply_updates(network, updates)
     with _quiet():
         network.save_pretrained(folder)
         _load_processor(source).save_pretrained(folder)
@@ -60,13 +70,20 @@ def _load_processor(source: Source) -> Any:
     return AutoProcessor.from_pretrained(source.folder if has_own else source.full_model, trust_remote_code=False)
 
 
+def _auto_class(source: Source) -> Any:
+    if source.model_type in DETECTORS:
+        return transformers.AutoModelForZeroShotObjectDetection
+    return transformers.AutoModelForImageTextToText
+
+
 def _load_network(source: Source, dtype: torch.dtype | str, device: torch.device) -> Any:
     with _reading(source):
-        network, loading = AutoModelForImageTextToText.from_pretrained(
+        network, loading = _auto_class(source).from_pretrained(
             source.full_model,
             dtype=dtype,
             device_map=device,
-            attn_implementation="sdpa",  # packs need an arbitrary mask, which flash attention does not take
+            # Packs need an arbitrary mask, which flash attention does not take.
+            attn_implementation=None if source.model_type in DETECTORS else "sdpa",
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,

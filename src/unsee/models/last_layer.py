@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from unsee.models.checkpoint import Update
 from unsee.models.packing import Pack, Query
 from unsee.models.vlm import VisionLanguageModel
+from unsee.models.weights import Update
 
 _LONG_PROMPT = 8192
 
@@ -59,14 +59,14 @@ class LastLayer:
         return linear.weight.new_zeros(len(linear.weight)) if linear.bias is None else linear.bias
 
     def update(self, path: str, left: Tensor, right: Tensor) -> Update:
-        return f"{self._name}.{path}", left.detach().cpu(), right.detach().cpu()
+        return f"{self._name}.{path}.weight", left.detach().cpu(), right.detach().cpu()
 
     @torch.no_grad()
     def install(self, updates: Sequence[Update]) -> None:
         """Make the model's own last layer the unedited one plus these updates."""
         weights = dict(self.block.state_dict())
         for name, left, right in updates:
-            key = name.removeprefix(f"{self._name}.") + ".weight"
+            key = name.removeprefix(f"{self._name}.")
             weights[key] = weights[key] + (left @ right).to(weights[key])
         self._live.load_state_dict(weights)
 

@@ -4,8 +4,8 @@ from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import nn
 
-from unsee.models.checkpoint import Update
 from unsee.models.vlm import VisionLanguageModel
+from unsee.models.weights import Update
 
 _ADAPTER = "default"
 
@@ -27,7 +27,7 @@ class Lora:
     def updates(self) -> list[Update]:
         return [
             (
-                name,
+                f"{name}.weight",
                 layer.lora_B[_ADAPTER].weight.detach().cpu() * layer.scaling[_ADAPTER],
                 layer.lora_A[_ADAPTER].weight.detach().cpu(),
             )

@@ -11,6 +11,7 @@ from huggingface_hub.utils import tqdm
 
 from unsee.errors import InputError
 from unsee.files import digest_files, read_text
+from unsee.models.detectors import DETECTORS
 from unsee.models.families import FAMILIES
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
@@ -29,6 +30,10 @@ class Source:
     @property
     def full_model(self) -> Path:
         return self.base.folder if self.base else self.folder
+
+    @property
+    def model_type(self) -> str:
+        return _read_config(self.full_model / "config.json")["model_type"]
 
     def digest(self) -> str:
         return digest_files(path for folder in {self.folder, self.full_model} for path in folder.glob("*.safetensors"))
@@ -78,10 +83,10 @@ def _check_config(name: str, folder: Path) -> None:
             f"{name} is quantised, and an edit cannot be merged into quantised weights. "
             "Use the full-precision checkpoint, and quantise the release afterwards."
         )
-    if config.get("model_type") not in FAMILIES:
+    if config.get("model_type") not in FAMILIES | DETECTORS:
         raise InputError(
             f"{name} is of type {config.get('model_type')!r}. Supported types, in their transformers ports "
-            f"(often named -hf): {', '.join(FAMILIES)}."
+            f"(often named -hf): {', '.join(FAMILIES | DETECTORS)}."
         )
 
 

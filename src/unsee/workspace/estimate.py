@@ -4,9 +4,8 @@ import time
 
 import psutil
 import torch
-from transformers import AutoModelForImageTextToText
 
-from unsee.models.checkpoint import load_config
+from unsee.models.checkpoint import outline
 from unsee.models.device import Compute
 from unsee.models.vlm import CHECKPOINTING_FROM
 from unsee.workspace.encoding import digests_of, everyday_for
@@ -21,9 +20,8 @@ _LIBRARIES_GIB = 1.0
 
 def estimate(job: Job) -> Estimate:
     source, request, settings = job.source(weights=False), job.request, job.settings
-    chat, config = job.check(source), load_config(source)
-    with torch.device("meta"):
-        network = AutoModelForImageTextToText.from_config(config)
+    chat, network = job.check(source), outline(source)
+    config = network.config
     decoder, text = network.get_decoder(), config.get_text_config()
     language = sum(weight.numel() for weight in decoder.layers.parameters())
     vision = network.model.num_parameters() - decoder.num_parameters()

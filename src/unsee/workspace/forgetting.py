@@ -9,9 +9,9 @@ from importlib.metadata import version
 import torch
 
 from unsee.errors import InputError, UnseeError
+from unsee.figures import goals_met
 from unsee.files import digest_bytes
 from unsee.memory.exam import Exam
-from unsee.memory.figures import goals_met
 from unsee.memory.material import Material, gather
 from unsee.memory.redirect.method import check_capacity
 from unsee.memory.settings import Settings

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from unsee.figures import Figure
 from unsee.memory.concept import Concept
-from unsee.memory.figures import Figure
 from unsee.memory.material import Material
 from unsee.memory.redirect.spellings import name_tokens_of
 from unsee.memory.vocabulary import Vocabulary

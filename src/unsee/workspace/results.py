@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, computed_field
 
-from unsee.memory.figures import Figure, goals_met
+from unsee.figures import Figure, goals_met
 from unsee.workspace.records import Original, Record
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div, normalize
 
-from unsee.memory.optimiser import Optimiser, cooling
 from unsee.memory.settings import Settings
 from unsee.models.chat import Prompt
+from unsee.models.optimiser import Optimiser, cooling
 from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked

@@ -17,9 +17,9 @@ from unsee.memory.redirect.signal import Signal
 from unsee.memory.settings import Settings
 from unsee.memory.tokens import Memory
 from unsee.memory.vocabulary import Vocabulary
-from unsee.models.checkpoint import Update
 from unsee.models.last_layer import LastLayer
 from unsee.models.vlm import VisionLanguageModel
+from unsee.models.weights import Update
 from unsee.progress import Progress
 
 _FIRMER, _GENTLER = 2.0, 0.8

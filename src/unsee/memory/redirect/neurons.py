@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div, normalize, one_hot
 
-from unsee.memory.optimiser import Optimiser, cooling
 from unsee.memory.redirect.geometry import whitening
 from unsee.memory.redirect.lessons import Lessons
 from unsee.memory.redirect.practice import Practice
 from unsee.memory.redirect.signal import FAINTEST, STRENGTH, Signal
-from unsee.models.checkpoint import Update
 from unsee.models.last_layer import LastLayer
+from unsee.models.optimiser import Optimiser, cooling
+from unsee.models.weights import Update
 from unsee.progress import Progress, tracked
 
 FIXED_NEURONS = 2

@@ -9,9 +9,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unsee.memory.optimiser import Optimiser, cooling
 from unsee.memory.redirect.geometry import Basis, detectors, null_space, whitening
 from unsee.models.last_layer import LastLayer, Recording
+from unsee.models.optimiser import Optimiser, cooling
 from unsee.progress import Progress, tracked
 
 Factors = dict[str, tuple[Tensor, Tensor]]

@@ -1,0 +1,166 @@
+"""What every open-vocabulary detector offers to the methods and the exam."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from unsee.errors import InputError
+
+_TEXT_BATCH_TOKENS = 2048
+
+
+@dataclass(frozen=True)
+class View:
+    """A photo, taken as far as the layers that will not change."""
+
+    size: tuple[int, int]
+    tensors: tuple[Tensor, ...]
+    scope: int | None
+    """The widest scope, counted from 0, whose layers are still to run. None if only the text side may change."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    logits: Tensor  # (regions, queries)
+    boxes: Tensor  # (regions, 4) corners, in pixels
+    regions: Tensor  # (regions, width) the features that are compared with the text
+    texts: Tensor  # (queries, width)
+
+
+@dataclass(frozen=True)
+class TextStates:
+    """Phrases at the text encoder's last MLP. A phrase has a row for each token that the detector reads."""
+
+    inputs: Tensor  # (rows, width)
+    outputs: Tensor  # (rows, width) the MLP's output plus the residual, which is normalised next
+    owners: Tensor  # (rows,) the phrase of each, in order
+
+
+@dataclass(frozen=True)
+class TextLayers:
+    """Module names."""
+
+    encoder: str
+    expand: str
+    activation: str
+    contract: str
+    norm: str
+
+
+class Detector(ABC):
+    threshold: ClassVar[float]
+    """The score from which this family's boxes are usually shown."""
+
+    def __init__(self, network: Any, processor: Any, frozen_dtype: torch.dtype = torch.float32) -> None:
+        """Weights and scores stay in float32. `frozen_dtype` is for the vision layers that no method changes."""
+        self.network, self.processor = network.eval().requires_grad_(False), processor
+        self.frozen_dtype = frozen_dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.device
+
+    @property
+    @abstractmethod
+    def text_layers(self) -> TextLayers: ...
+
+    @property
+    @abstractmethod
+    def longest_query(self) -> int:
+        """In tokens."""
+
+    @abstractmethod
+    def scope_modules(self) -> list[list[str]]:
+        """For each of SafeDetect's five scopes, the modules that it adds to the one before."""
+
+    @abstractmethod
+    def see(self, image: Image.Image, scope: int | None = None) -> View: ...
+
+    @abstractmethod
+    def read(self, queries: Sequence[str]) -> Any:
+        """The queries as `predict` takes them. Read them again after the weights change."""
+
+    @abstractmethod
+    def predict(self, view: View, prompt: Any) -> Prediction: ...
+
+    @abstractmethod
+    def _tokens(self, phrases: Sequence[str]) -> list[list[int]]: ...
+
+    @abstractmethod
+    def _run_text(self, ids: Tensor) -> slice:
+        """Run the text encoder on (phrases, tokens), and say which tokens the detector reads."""
+
+    def fitting(self, phrases: Sequence[str]) -> list[str]:
+        tokens = self._tokens(phrases) if phrases else []
+        return [phrase for phrase, ids in zip(phrases, tokens, strict=True) if len(ids) <= self.longest_query]
+
+    def tokens(self, phrases: Sequence[str]) -> list[list[int]]:
+        """Nothing is ever cut: a query that lost its end would look forgotten."""
+        tokens = self._tokens(phrases)
+        for phrase, ids in zip(phrases, tokens, strict=True):
+            if len(ids) > self.longest_query:
+                raise InputError(f"{phrase[:80]!r} needs {len(ids)} tokens, and a query holds {self.longest_query}.")
+        return tokens
+
+    @torch.no_grad()
+    def text_states(self, phrases: Sequence[str]) -> TextStates:
+        layers, rows = self.text_layers, {}
+        with inputs_of([self.network.get_submodule(name) for name in (layers.expand, layers.norm)]) as seen:
+            for numbers, ids in self._batches(phrases):
+                read = self._run_text(ids)
+                both = torch.stack([calls.pop()[:, read].float() for calls in seen], dim=2)
+                rows |= dict(zip(numbers, both, strict=True))
+        ordered = [rows[number] for number in range(len(phrases))]
+        owners = torch.repeat_interleave(torch.tensor([len(part) for part in ordered], device=self.device))
+        inputs, outputs = torch.cat(ordered).unbind(1)
+        return TextStates(inputs, outputs, owners)
+
+    def fast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.frozen_dtype, enabled=self.frozen_dtype != torch.float32)
+
+    def _batches(self, phrases: Sequence[str]) -> Iterator[tuple[list[int], Tensor]]:
+        """Phrases of one length go together, so that none is padded."""
+        tokens = self.tokens(phrases)
+        by_length = sorted(range(len(tokens)), key=lambda number: len(tokens[number]))
+        for length, group in itertools.groupby(by_length, key=lambda number: len(tokens[number])):
+            while numbers := list(itertools.islice(group, max(1, _TEXT_BATCH_TOKENS // length))):
+                yield numbers, torch.tensor([tokens[number] for number in numbers], device=self.device)
+
+
+def mean_by_phrase(rows: Tensor, owners: Tensor) -> Tensor:
+    return rows.new_zeros(int(owners[-1]) + 1, rows.shape[1]).index_add_(0, owners, rows) / owners.bincount()[:, None]
+
+
+def corners(centred: Tensor, width: float, height: float) -> Tensor:
+    """From centres and sides, as shares, to corners in pixels."""
+    centres, sides = centred.float().split(2, dim=-1)
+    return torch.cat([centres - sides / 2, centres + sides / 2], -1) * centres.new_tensor([width, height] * 2)
+
+
+@contextmanager
+def inputs_of(modules: Sequence[nn.Module]) -> Iterator[list[list[Tensor]]]:
+    """For each module, what it is given on each call."""
+    seen: list[list[Tensor]] = [[] for _ in modules]
+    with ExitStack() as stack:
+        for module, calls in zip(modules, seen, strict=True):
+            stack.enter_context(module.register_forward_pre_hook(lambda _, given, to=calls: to.append(given[0])))
+        yield seen
+
+
+@contextmanager
+def skipping(modules: Sequence[nn.Module], output: Any = None) -> Iterator[None]:
+    """These return `output`, or else their input, without computing. The rest is transformers' own forward pass."""
+    for module in modules:
+        module.forward = lambda given, *_, **__: given if output is None else output
+    try:
+        yield
+    finally:
+        for module in modules:
+            del module.forward

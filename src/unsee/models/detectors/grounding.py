@@ -1,0 +1,105 @@
+"""Grounding DINO and MM-Grounding-DINO (LLMDet): queries share a caption, and each token gets a logit."""
+
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from unsee.errors import InputError
+from unsee.models.detectors.base import Detector, Prediction, TextLayers, View, corners, skipping
+
+_BACKBONE_SCOPE = 4
+
+
+@dataclass(frozen=True)
+class Caption:
+    ids: list[int]
+    spans: list[slice]
+    """Each query's tokens."""
+
+
+class Grounding(Detector):
+    threshold = 0.3
+
+    @property
+    def text_layers(self) -> TextLayers:
+        encoder = "model.text_backbone"
+        last = f"{encoder}.encoder.layer.{self.network.config.text_config.num_hidden_layers - 1}"
+        parts = ("intermediate.dense", "intermediate.intermediate_act_fn", "output.dense", "output.LayerNorm")
+        return TextLayers(encoder, *(f"{last}.{part}" for part in parts))
+
+    @property
+    def longest_query(self) -> int:
+        return self.network.config.max_text_len
+
+    def scope_modules(self) -> list[list[str]]:
+        config, text = self.network.config, self.text_layers
+        encoder = [f"model.encoder.layers.{number}" for number in range(config.encoder_layers)]
+        stages = [name for name, module in self.network.named_modules() if type(module).__name__.endswith("Stage")]
+        return [
+            # The class head has no matrix, so the last feed-forward block that feeds it stands in.
+            [f"model.decoder.layers.{config.decoder_layers - 1}.{name}" for name in ("fc1", "fc2")],
+            ["model.decoder.layers"],
+            [text.expand.removesuffix(".intermediate.dense"), "model.text_projection"],
+            [*encoder[-1:], text.encoder],
+            [*encoder[-2:-1], "model.input_proj_vision", *stages[-1:]],
+        ]
+
+    @torch.no_grad()
+    def see(self, image: Image.Image, scope: int | None = None) -> View:
+        pixels = self.processor.image_processor(image, return_tensors="pt")["pixel_values"]
+        if scope == _BACKBONE_SCOPE:
+            return View(image.size, (pixels,), scope)
+        with self.fast():
+            maps = self._backbone(pixels.to(self.device), return_dict=True).feature_maps
+        # Past the backbone, only the shape of the pixels is read.
+        outline = torch.zeros(1).expand_as(pixels)
+        return View(image.size, (outline, *(features.float().cpu() for features in maps)), scope)
+
+    def read(self, queries: Sequence[str]) -> list[Caption]:
+        """As many captions as it takes, since the model would cut a long one in silence."""
+        captions: list[Caption] = []
+        for query, (start, *body, end) in zip(queries, self.tokens(queries), strict=True):
+            if len(body) < 2:
+                raise InputError(f"{query!r} has no word that this detector can read.")
+            if not captions or len(captions[-1].ids) + len(body) > self.longest_query:
+                captions.append(Caption([start, end], []))
+            ids = captions[-1].ids
+            captions[-1].spans.append(slice(len(ids) - 1, len(ids) + len(body) - 2))
+            ids[-1:-1] = body
+        return captions
+
+    def predict(self, view: View, prompt: list[Caption]) -> Prediction:
+        """Each caption has regions of its own, on which the other captions' queries score nothing."""
+        pixels, *maps = (tensor.to(self.device) for tensor in view.tensors)
+        count, logits, boxes, regions, texts = sum(len(caption.spans) for caption in prompt), [], [], [], []
+        with skipping([self._backbone], SimpleNamespace(feature_maps=maps)) if maps else nullcontext():
+            for caption in prompt:
+                output = self.network(pixel_values=pixels, input_ids=torch.tensor([caption.ids], device=self.device))
+                own = torch.stack([output.logits[0, :, span].amax(1) for span in caption.spans], dim=1).float()
+                padding = (len(texts), count - len(texts) - len(caption.spans))
+                logits.append(torch.nn.functional.pad(own, padding, value=-torch.inf))
+                boxes.append(corners(output.pred_boxes[0].detach(), *view.size))
+                regions.append(output.last_hidden_state[0].float())
+                texts += [output.encoder_last_hidden_state_text[0, span].float().mean(0) for span in caption.spans]
+        return Prediction(torch.cat(logits), torch.cat(boxes), torch.cat(regions), torch.stack(texts))
+
+    def _tokens(self, phrases: Sequence[str]) -> list[list[int]]:
+        # A stop or a question mark would end the query, as in "St. Bernard".
+        closed = [re.sub("[._?]", " ", phrase).lower() + "." for phrase in phrases]
+        return self.processor.tokenizer(closed, split_special_tokens=True, verbose=False)["input_ids"]
+
+    def _run_text(self, ids: Tensor) -> slice:
+        """In a caption a query sees itself and its stop alone, and counts positions from its own start."""
+        self.network.model.text_backbone(ids[:, 1:-1])
+        return slice(None)
+
+    @property
+    def _backbone(self) -> Any:
+        return self.network.model.backbone.conv_encoder.model
