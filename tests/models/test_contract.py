@@ -141,8 +141,7 @@ def test_the_last_layer_alone_reproduces_the_model_and_its_edits(family):
     torch.testing.assert_close(layer.logits(layer.output(states), layer.head), before, atol=1e-4, rtol=0)
 
     left, right = torch.randn(48, 2, generator=generator), torch.randn(2, 96, generator=generator)
-    edited = {"v_proj.weight": layer.weight("self_attn.v_proj") + left @ right}
-    replayed = layer.replay(recording, torch.zeros(len(recording.predictors), 1, dtype=torch.bool), edited)
+    replayed = layer.replay(recording, {"v_proj": (left, right)}).states
     layer.install([layer.update("self_attn.v_proj", left, right)])
     (after,) = logits_of(model, queries)
     torch.testing.assert_close(layer.logits(layer.output(replayed), layer.head), after, atol=1e-3, rtol=0)
