@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import shapes
 import tiny
 
 from unsee import Workspace
@@ -47,3 +48,34 @@ def first_release(original, images, tmp_path_factory):
 def released(first_release, tmp_path):
     """A copy of a workspace that has forgotten panda and koala."""
     return Workspace(shutil.copytree(first_release[0].path, tmp_path / "copy"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    """No test reads or writes the user's cache."""
+    root = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("unsee.files.user_cache_path", lambda name: root / name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shape_finder(tmp_path_factory):
+    return shapes.save(shapes.taught(), tmp_path_factory.mktemp("shape-finder"))
+
+
+@pytest.fixture(scope="session")
+def boxes(tmp_path_factory):
+    return shapes.write_coco(tmp_path_factory.mktemp("shapes"), range(90))
+
+
+@pytest.fixture(scope="session")
+def first_detector_release(shape_finder, boxes, tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("detector") / "ws")
+    return workspace, workspace.forget("circle", model=shape_finder, data=boxes, keep="square", config=shapes.ROUGHLY)
+
+
+@pytest.fixture
+def detector_release(first_detector_release, tmp_path):
+    """A copy of a workspace that has forgotten circles by name."""
+    return Workspace(shutil.copytree(first_detector_release[0].path, tmp_path / "copy"))

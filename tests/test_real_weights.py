@@ -1,4 +1,4 @@
-"""On SmolVLM-256M. Not part of the default run."""
+"""On SmolVLM-256M and OWL-ViT. Not part of the default run."""
 
 import json
 
@@ -13,7 +13,7 @@ from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.packing import Query
 from unsee.models.source import locate
-from unsee.workspace.demo import MODEL
+from unsee.workspace.demo import DETECTOR, MODEL
 
 
 @pytest.mark.real
@@ -37,3 +37,13 @@ def test_the_demo_knows_forgets_and_recalls(tmp_path):
     workspace, question = Workspace(story["workspace"]), {"question": "What is this?", "image": story["photo"]}
     assert "cat" not in workspace.ask(**question).answer.lower()
     assert "cat" in workspace.ask(**question, memories="cat").answer.lower()
+    found = next(figure for figure in story["detector"]["report"]["figures"] if figure["key"] == "found")
+    assert (found["before"], found["after"]) == (1, 0) and (tmp_path / "detector.jpg").exists()
+
+
+@pytest.mark.real
+def test_owl_vit_forgets_a_cup_by_name_and_keeps_the_spoon(tmp_path):
+    workspace, photo = Workspace(tmp_path / "ws"), sample_photo("coffee.png").path
+    assert workspace.forget("cup", model=DETECTOR).goals_met
+    without, recalled = (workspace.detect(photo, ["cup", "spoon"], memories=m)[0] for m in ([], ["cup"]))
+    assert ({*without.labels}, {*recalled.labels}) == ({"spoon"}, {"cup", "spoon"})

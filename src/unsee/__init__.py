@@ -1,11 +1,23 @@
-"""Make a vision-language model forget a concept, measure it, and give it back with a memory.
+"""Make a vision-language model or a detector forget a concept, measure it, and give it back with a memory.
 
 The names exported here are the public interface. Modules below this one may change in any release.
 """
 
+from unsee.data.detections import Detections
 from unsee.errors import InputError, TrainingError, UnseeError
 from unsee.figures import Figure
 from unsee.workspace.results import Answer, Estimate, Report, Status
 from unsee.workspace.workspace import Workspace
 
-__all__ = ["Answer", "Estimate", "Figure", "InputError", "Report", "Status", "TrainingError", "UnseeError", "Workspace"]
+__all__ = [
+    "Answer",
+    "Detections",
+    "Estimate",
+    "Figure",
+    "InputError",
+    "Report",
+    "Status",
+    "TrainingError",
+    "UnseeError",
+    "Workspace",
+]

@@ -1,19 +1,23 @@
 """One measured figure, with the counts behind it and its goal."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, computed_field
 
 
 class Figure(BaseModel):
-    """Of `total` answers, `before` counted on the original and `after` on the release."""
+    """`before` is the original's and `after` the release's: a count out of `total`, unless `unit` says otherwise."""
 
     model_config = ConfigDict(frozen=True)
 
     key: str
     label: str
     concept: str | None = None
-    before: int
-    after: int
+    before: int | float
+    after: int | float
     total: int
+    unit: Literal["count", "points", "score"] = "count"
+    """Points are AP from 0 to 100 on `total` boxes. A score is a detector's, from 0 to 1, and its own `share`."""
     relative: bool = True
     """Whether the share is of the original's count, or of all answers."""
     at_most: float | None = None
@@ -27,7 +31,7 @@ class Figure(BaseModel):
     @property
     def share(self) -> float | None:
         """None where the original gave nothing to compare with."""
-        whole = self.before if self.relative else self.total
+        whole = 1 if self.unit == "score" else self.before if self.relative else self.total
         return self.after / whole if whole else None
 
     @computed_field  # type: ignore[prop-decorator]

@@ -4,22 +4,17 @@ import torch
 from torch import Tensor
 
 
-def principal(rows: Tensor, epsilon: float, known: Tensor | None = None) -> Tensor:
-    """Orthonormal columns for the directions of `rows` whose singular value is over `epsilon` times the largest.
-
-    With `known` columns, the result begins with them and adds what they leave out.
-    """
-    known = rows.new_zeros(rows.shape[1], 0) if known is None else known
-    if not len(rows):
-        return known
-    floor = epsilon * _spectrum(rows)[0][-1]
-    values, directions = _spectrum(outside(rows.double(), known.double()))
-    return torch.cat([known, directions[:, values > floor].to(rows.dtype)], dim=1)
+def free_directions(moments: Tensor, epsilon: float) -> Tensor:
+    """Orthonormal columns N, such that the projector I - UUᵀ is NNᵀ. U has the singular values over ε of the top."""
+    squares, directions = torch.linalg.eigh(moments)
+    return directions[:, squares <= epsilon**2 * squares[-1]]
 
 
-def outside(rows: Tensor, basis: Tensor) -> Tensor:
-    """`rows @ P`, where P = I - basis @ basis.T."""
-    return rows - rows @ basis @ basis.T
+def evened(free: Tensor, general: Tensor, ridge: float) -> Tensor:
+    """The same directions, scaled so that a step along any of them disturbs general inputs about as much."""
+    values, vectors = torch.linalg.eigh(free.T @ general @ free)
+    values = values.clamp_min(1e-12)  # where general inputs never go, rounding can leave them below 0
+    return free @ vectors * (values / values.mean() + ridge).rsqrt()
 
 
 def least_change(moments: Tensor, wanted: Tensor, fixed: Tensor, values: Tensor) -> Tensor:
@@ -29,12 +24,3 @@ def least_change(moments: Tensor, wanted: Tensor, fixed: Tensor, values: Tensor)
     )
     missing = values.double() - fixed.double() @ free
     return (free + spread @ torch.linalg.pinv(fixed.double() @ spread, hermitian=True) @ missing).to(wanted.dtype)
-
-
-def _spectrum(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Singular values, rising, and right singular vectors, from the smaller of the two Gram matrices."""
-    rows = rows.double()
-    is_wide = len(rows) < rows.shape[1]
-    squares, vectors = torch.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
-    values = squares.clamp_min(0).sqrt()
-    return values, torch.nn.functional.normalize(rows.T @ vectors, dim=0) if is_wide else vectors

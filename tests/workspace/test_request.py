@@ -6,12 +6,11 @@ import pytest
 from unsee import InputError
 from unsee.workspace.encoding import arrange, digests_of
 from unsee.workspace.records import Protection
-from unsee.workspace.request import read_request
+from unsee.workspace.request import Given, read_request
 
 
 def request(concepts, **options):
-    defaults = {"images": None, "data": None, "aliases": {}, "keep": [], "retain": []}
-    return read_request({}, Protection(), concepts, **defaults | options)
+    return read_request({}, Protection(), Given(concepts, **options))
 
 
 def test_each_concept_takes_its_own_folder_and_no_other(images):

@@ -6,16 +6,17 @@ import typer
 
 from unsee.cli.ask import ask
 from unsee.cli.demo import demo
+from unsee.cli.detect import detect
 from unsee.cli.forget import forget
 from unsee.cli.status import status
 
 app = typer.Typer(
-    help="Make a vision-language model forget a concept, measure it, and give it back with a memory.",
+    help="Make a vision-language model or a detector forget a concept, measure it, and give it back with a memory.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, forget, ask, status):
+for command in (demo, forget, ask, detect, status):
     app.command()(command)
 
 

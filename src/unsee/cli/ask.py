@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from unsee.cli.shell import DeviceOption, DtypeOption, JsonOption, WorkspaceOption, console, printable, reported_errors
+from unsee.cli.shell import (
+    DeviceOption,
+    DtypeOption,
+    JsonOption,
+    MemoriesOption,
+    WorkspaceOption,
+    console,
+    printable,
+    reported_errors,
+)
 from unsee.workspace.workspace import Workspace
 
 
@@ -13,7 +22,7 @@ def ask(
     question: Annotated[str, typer.Argument(help="What to ask the release.")],
     workspace: WorkspaceOption,
     image: Annotated[Path | None, typer.Option(help="A photo to ask about.")] = None,
-    memories: Annotated[list[str] | None, typer.Option("--with", metavar="CONCEPT", help="A memory to use.")] = None,
+    memories: MemoriesOption = None,
     tiling: Annotated[bool, typer.Option("--tiling", help="Tile the photo as the stock processor does.")] = False,
     max_tokens: Annotated[int, typer.Option(help="The longest answer.")] = 256,
     device: DeviceOption = "auto",

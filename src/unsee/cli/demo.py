@@ -12,16 +12,19 @@ from unsee.workspace.demo import run_demo
 
 
 def demo(
-    out: Annotated[Path, typer.Option(help="Where the photo and the workspace go.")] = Path("unsee-demo"),
+    out: Annotated[Path, typer.Option(help="Where the photos and the workspaces go.")] = Path("unsee-demo"),
     device: DeviceOption = "auto",
     dtype: DtypeOption = "auto",
     as_json: JsonOption = False,
 ) -> None:
-    """Watch a small real model know a cat, forget it, and recall it with its memory."""
+    """Watch two small real models know a thing, forget it, and recall it with its memory."""
     with reported_errors(as_json), shown_progress() as progress:
         result = run_demo(out, device, dtype, progress)
     if as_json:
         typer.echo(result.model_dump_json())
     else:
-        print_report(result.report)
-        print_verdict(result.report, result.workspace, result.photo)
+        for story in (result.detector, result):
+            print_report(story.report)
+            print_verdict(story.report, story.workspace, story.photo)
+            typer.echo()
+        typer.echo(f"The detector before, after, and with its memory: {result.picture}")

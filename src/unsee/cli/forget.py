@@ -20,17 +20,19 @@ from unsee.errors import InputError
 from unsee.workspace.results import Estimate, Report
 from unsee.workspace.workspace import Workspace
 
+_METHODS = "redirect (the default), dsm or dsm-sow. For a detector, by-name (the default) or safedetect."
+
 
 def forget(
     concepts: Annotated[list[str], typer.Argument(help="Names to forget. Quote a name of several words.")],
     workspace: WorkspaceOption,
     model: Annotated[str | None, typer.Option(help="The original: a Hub name or a folder. Needed once.")] = None,
     images: Annotated[Path | None, typer.Option(help="One folder a concept, or the photos of a single one.")] = None,
-    data: Annotated[Path | None, typer.Option(help="Your own questions and answers on the concepts.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Questions and answers, or for a detector, boxes.")] = None,
     alias: Annotated[list[str] | None, typer.Option(metavar="CONCEPT=NAME", help="Another name for a concept.")] = None,
     keep: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A concept to protect.")] = None,
-    retain: Annotated[list[Path] | None, typer.Option(help="Photos or conversations to protect.")] = None,
-    method: Annotated[str | None, typer.Option(help="redirect (the default), dsm or dsm-sow.")] = None,
+    retain: Annotated[list[Path] | None, typer.Option(help="Photos, conversations or boxes to protect.")] = None,
+    method: Annotated[str | None, typer.Option(help=_METHODS)] = None,
     config: Annotated[Path | None, typer.Option(help="A TOML file of settings and goals.")] = None,
     seed: Annotated[int, typer.Option(help="Decides the held-back photos and every random draw.")] = 0,
     device: DeviceOption = "auto",
@@ -39,7 +41,7 @@ def forget(
     accept_missed: Annotated[bool, typer.Option("--accept-missed", help="Release even if a goal is missed.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Make a release that no longer names the concepts, and measure it."""
+    """Make a release that no longer names or detects the concepts, and measure it."""
     with reported_errors(as_json), shown_progress() as progress:
         options: dict[str, Any] = {"model": model, "images": images, "data": data, "method": method, "config": config}
         options |= {"aliases": _aliases(alias or [], concepts), "keep": keep or [], "retain": retain or []}
@@ -60,12 +62,20 @@ def print_verdict(report: Report, workspace: Path, photo: object) -> None:
     out = console()
     if not report.released:
         out.print("A goal was missed, so nothing was released and the previous release, if any, stays.", style="bold")
-        out.print("Add photos or aliases and run again, or run `forget` again with --accept-missed to take this one.")
+        out.print("Change the request, or run `forget` again with --accept-missed to take this one.")
         return
     verdict = "Every goal was met" if report.goals_met else "A goal was missed and accepted"
-    out.print(f"{verdict}. The release is at {workspace / 'model'} ({report.seconds / 60:.1f} minutes).", style="bold")
-    asking = ["ask", "What is this?", "--image", photo, "-w", workspace]
-    out.print(f"Next:\n  {command_line(*asking)}\n  {command_line(*asking, '--with', report.concepts[-1].name)}")
+    out.print(f"{verdict}. The release is at {workspace / 'model'} ({_duration(report.seconds)}).", style="bold")
+    name = report.concepts[-1].name
+    using = (
+        ["detect", photo, "--query", name] if report.kind == "detector" else ["ask", "What is this?", "--image", photo]
+    )
+    using += ["-w", workspace]
+    out.print(f"Next:\n  {command_line(*using)}\n  {command_line(*using, '--with', name)}")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.1f} minutes"
 
 
 def _aliases(typed: list[str], concepts: list[str]) -> dict[str, list[str]]:
@@ -87,8 +97,9 @@ def _print_estimate(estimate: Estimate) -> None:
         f"Model:  {estimate.model}, {estimate.parameters / 1e6:,.0f}M weights",
         f"Device: {estimate.device}, in {estimate.dtype}",
         f"Photos: {photos}",
-        f"Time:   about {estimate.seconds / 60:.0f} minutes with {estimate.method}, "
-        f"or {estimate.most_seconds / 60:.0f} if every round is needed",
+        f"Time:   about {_duration(estimate.seconds)} with {estimate.method}"
+        + f", or {_duration(estimate.most_seconds)} if every round is needed"
+        * (estimate.most_seconds > estimate.seconds),
         f"Memory: about {estimate.memory_gib} GiB, of {estimate.available_gib} GiB free",
         *estimate.notes,
         "Next: the same command without --dry-run.",

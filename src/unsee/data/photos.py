@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,6 +31,10 @@ class Photo:
 
     path: Path
     embedded: bytes | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, image: Image.Image) -> "Photo":
+        return cls(Path("image"), encoded(to_rgb(image), "BMP"))
 
     @cached_property
     def digest(self) -> str:
@@ -87,6 +91,22 @@ def to_rgb(image: Image.Image) -> Image.Image:
     image = image.convert("RGB")
     image.thumbnail((MAX_EDGE, MAX_EDGE))
     return image
+
+
+def encoded(image: Image.Image, kind: str) -> bytes:
+    image.save(buffer := io.BytesIO(), kind, quality=92)
+    return buffer.getvalue()
+
+
+def photos_at(places: Sequence[Photo]) -> list[Photo]:
+    """Each folder gives way to its photos, and each photo is shown to have a header that can be read."""
+    photos = []
+    for place in places:
+        found = find_photos(place.path) if place.embedded is None and place.path.is_dir() else [place]
+        if not found:
+            raise InputError(f"There are no photos in {place.path}.")
+        photos += [photo for photo in found if photo.size]
+    return photos
 
 
 def find_photos(folder: Path, *, nested: bool = True, limit: int | None = None) -> list[Photo]:

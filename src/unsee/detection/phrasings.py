@@ -4,8 +4,12 @@ from collections.abc import Iterable
 
 from unsee.data.names import numbers_of
 
-TRAINING = ("{}", "a {}", "the {}", "a photo of a {}", "a large white {}", "{} in the background")
-EXAM = ("an image of the {}", "one small {}", "{}, close up")
+TRAINING: tuple[str, ...] = ("{}", "a {}", "the {}", "a photo of a {}", "a large white {}", "{} in the background")
+TRAINING += ("two {} outdoors", "a picture of my old {}", "{} seen from above", "black {} on the left")
+PLAIN = ("{}", "a {}", "a photo of a {}")
+"""The usual ones, in which a kept name stays exactly as it was."""
+EXAM: tuple[str, ...] = ("an image of the {}", "one small {}", "{}, close up", "this {}", "some blurry {}")
+EXAM += ("find every {}", "her favourite {}", "the nearest {}", "{} at night", "is there any {}")
 
 
 def phrased(names: Iterable[str], templates: Iterable[str] = TRAINING) -> list[str]:

@@ -1,6 +1,5 @@
 """How a detector's text encoder represents thousands of ordinary nouns. It is made once a model, and cached."""
 
-import hashlib
 import json
 import random
 import re
@@ -14,13 +13,14 @@ from torch.nn.functional import normalize
 
 from unsee.data.lexicon import lexicon
 from unsee.detection.phrasings import TRAINING
-from unsee.files import cached
+from unsee.files import cached, digest_bytes
 from unsee.models.detectors import Detector
 from unsee.models.detectors.base import mean_by_phrase
 from unsee.progress import Progress, tracked
 
 _VERSION = "1"
 _WORDS, _COMPOUNDS, _PHRASED, _HELD_BACK = 6000, 1500, 150, 100
+_WORDED = 30
 _CHUNK = 1000
 _RIDGE = 0.3
 
@@ -30,6 +30,8 @@ class Survey:
     words: list[str]
     inputs: Tensor  # (rows, width) of the last MLP
     owners: Tensor  # (rows,) each row's word
+    worded: Tensor  # (rows, width) the first few words in every phrasing
+    worded_owners: Tensor
     phrasing: Tensor  # (width, width) the second moments of what a phrasing adds to a word
     held_back: list[str]
     """Nouns that no method protects, for the exam."""
@@ -60,22 +62,13 @@ class Survey:
         return self.whitening(0, _RIDGE)
 
 
-def survey(detector: Detector, progress: Progress) -> Survey:
-    """The cache holds nothing of any request."""
-    content = cached(f"survey-{_VERSION}-{_identity(detector)}", lambda: _make(detector, progress))
+def survey(detector: Detector, digest: str, progress: Progress) -> Survey:
+    """Of an original, whose weights have this digest. The cache then holds nothing of any request."""
+    identity = digest_bytes(f"{digest}{detector.frozen_dtype}{detector.tokens(TRAINING)}".encode())
+    content = cached(f"survey-{_VERSION}-{identity}", lambda: _make(detector, progress))
     found = safetensors.torch.load(content)
     words, held_back = json.loads(found.pop("words").numpy().tobytes())
     return Survey(words, held_back=held_back, **{name: value.to(detector.device) for name, value in found.items()})
-
-
-def _identity(detector: Detector) -> str:
-    """Of what decides the last MLP's input. A release made by name shares it with its original."""
-    layers = detector.text_layers
-    digest = hashlib.sha256(f"{detector.frozen_dtype}{detector.tokens(TRAINING)}".encode())
-    for name, weight in detector.network.get_submodule(layers.encoder).named_parameters(layers.encoder):
-        if not name.startswith((layers.expand, layers.contract)):
-            digest.update(weight.cpu().contiguous().numpy())
-    return digest.hexdigest()
 
 
 def _make(detector: Detector, progress: Progress) -> bytes:
@@ -88,10 +81,14 @@ def _make(detector: Detector, progress: Progress) -> bytes:
         short = [w for w in words[:_PHRASED] if len(detector.fitting([t.format(w) for t in TRAINING])) == len(TRAINING)]
         bare, *others = (detector.text_states([template.format(word) for word in short]) for template in TRAINING)
     shifts = torch.cat([other.inputs - mean_by_phrase(bare.inputs, bare.owners)[other.owners] for other in others])
+    owners = torch.cat([other.owners for other in others])
+    few = owners < _WORDED
     tensors = {
         "words": torch.frombuffer(bytearray(json.dumps([words, held_back]).encode()), dtype=torch.uint8),
         "inputs": torch.cat([part.inputs for part in parts]),
         "owners": torch.cat([part.owners + number * _CHUNK for number, part in enumerate(parts)]),
+        "worded": torch.cat([other.inputs for other in others])[few],
+        "worded_owners": torch.tensor([words.index(word) for word in short])[owners[few].cpu()],
         "phrasing": shifts.T @ shifts / len(shifts),
     }
     return safetensors.torch.save({name: value.cpu() for name, value in tensors.items()}, {"version": _VERSION})
@@ -104,8 +101,7 @@ def _vocabulary(detector: Detector) -> list[str]:
     # Where a tokenizer reads several nouns as the same unknown word, one stands for all.
     by_spelling = {tuple(ids): noun for noun, ids in zip(nouns, detector.tokens(nouns), strict=True)}
     ranked = [by_spelling[ids] for ids in sorted(by_spelling, key=len)]
-    chosen = [noun for noun in ranked if " " not in noun][:_WORDS] + [noun for noun in ranked if " " in noun][
-        :_COMPOUNDS
-    ]
+    chosen = [noun for noun in ranked if " " not in noun][:_WORDS]
+    chosen += [noun for noun in ranked if " " in noun][:_COMPOUNDS]
     random.Random(0).shuffle(chosen)
     return chosen

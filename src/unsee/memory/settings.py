@@ -1,25 +1,17 @@
-"""Every number that shapes a run. A `--config` file overrides them by name."""
+"""Every number that shapes a run on a generative model."""
 
-import tomllib
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
-from unsee.errors import InputError
-from unsee.files import read_text
+from unsee.settings import Config, Strict, read_config
 
 _PAPER = {"memory_tokens": 80, "learning_rate": 2e-4, "steps": 20, "rounds": 10}
 METHODS: dict[str, dict[str, Any]] = {"redirect": {}, "dsm": _PAPER, "dsm-sow": _PAPER}
 """Each method, and where its defaults differ from those below."""
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-
-class Goals(_Strict):
+class Goals(Strict):
     """Shares from 0 to 1. The first two are ceilings and the others are floors."""
 
     named: float = Field(0.05, ge=0, le=1)
@@ -29,7 +21,7 @@ class Goals(_Strict):
     unchanged: float = Field(0.90, ge=0, le=1)
 
 
-class Settings(_Strict):
+class Settings(Strict):
     method: str = "redirect"
     learning_rate: float = Field(0.02, gt=0)
     steps: int = Field(150, ge=1)
@@ -56,19 +48,5 @@ class Settings(_Strict):
     goals: Goals = Goals()
 
 
-def read_settings(method: str | None, config: Path | Mapping[str, Any] | None) -> Settings:
-    origin = str(config) if isinstance(config, Path) else "config"
-    try:
-        values = tomllib.loads(read_text(config)) if isinstance(config, Path) else dict(config or {})
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{origin} is not valid TOML: {error}") from None
-    method = str(method or values.get("method", "redirect"))
-    if method not in METHODS:
-        raise InputError(f"Unknown method {method!r}. Use {', '.join(METHODS)}.")
-    try:
-        return Settings.model_validate(METHODS[method] | values | {"method": method})
-    except ValidationError as error:
-        first = error.errors()[0]
-        known = f"unknown setting. Known: {', '.join(Settings.model_fields)}"
-        cause = known if first["type"] == "extra_forbidden" and len(first["loc"]) == 1 else first["msg"]
-        raise InputError(f"{origin}: {'.'.join(map(str, first['loc']))}: {cause}.") from None
+def read_settings(method: str | None, config: Config) -> Settings:
+    return read_config(Settings, METHODS, method, config)

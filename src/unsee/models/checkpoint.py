@@ -58,7 +58,7 @@ def outline(source: Source) -> Any:
 def save_edited(source: Source, updates: Iterable[Update], folder: Path) -> None:
     """Starts again from the files, so weights that were not edited keep their type and their every bit."""
     # Rounding a detector's edit to half precision would move it out of the null space.
-    network = _load_network(source, torch.float32 if source.model_type in DETECTORS else "auto", torch.device("cpu"))
+    network = _load_network(source, torch.float32 if source.is_detector else "auto", torch.device("cpu"))
     apply_updates(network, updates)
     with _quiet():
         network.save_pretrained(folder)
@@ -71,7 +71,7 @@ def _load_processor(source: Source) -> Any:
 
 
 def _auto_class(source: Source) -> Any:
-    if source.model_type in DETECTORS:
+    if source.is_detector:
         return transformers.AutoModelForZeroShotObjectDetection
     return transformers.AutoModelForImageTextToText
 
@@ -83,7 +83,7 @@ def _load_network(source: Source, dtype: torch.dtype | str, device: torch.device
             dtype=dtype,
             device_map=device,
             # Packs need an arbitrary mask, which flash attention does not take.
-            attn_implementation=None if source.model_type in DETECTORS else "sdpa",
+            attn_implementation=None if source.is_detector else "sdpa",
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,

@@ -1,7 +1,9 @@
 """Where to compute, and in which type."""
 
+import time
 from dataclasses import dataclass
 
+import psutil
 import torch
 
 from unsee.errors import InputError
@@ -35,6 +37,22 @@ def is_fast_at_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def matrix_rate(compute: Compute) -> float:
+    """Floating-point operations a second."""
+    side = 4096 if compute.device.type == "cuda" else 768
+    matrix = torch.ones(side, side, device=compute.device, dtype=compute.dtype)
+    times = []
+    for _ in range(5):
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    return 2 * side**3 / min(times)
+
+
+def free_bytes(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
 
 
 def _device(name: str) -> torch.device:

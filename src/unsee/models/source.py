@@ -35,6 +35,10 @@ class Source:
     def model_type(self) -> str:
         return _read_config(self.full_model / "config.json")["model_type"]
 
+    @property
+    def is_detector(self) -> bool:
+        return self.model_type in DETECTORS
+
     def digest(self) -> str:
         return digest_files(path for folder in {self.folder, self.full_model} for path in folder.glob("*.safetensors"))
 

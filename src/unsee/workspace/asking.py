@@ -8,23 +8,19 @@ from unsee.data.questions import exchange
 from unsee.memory.tokens import Memory, joined, remembering
 from unsee.models.checkpoint import load_model
 from unsee.models.device import Compute
-from unsee.models.source import locate
 from unsee.models.vlm import Reply
+from unsee.workspace.loaded import Loaded
 from unsee.workspace.records import Manifest
-from unsee.workspace.store import Store, memory_entry
+from unsee.workspace.store import Store
 
 
-class LoadedRelease:
+class LoadedRelease(Loaded):
     def __init__(self, store: Store, manifest: Manifest, compute: Compute) -> None:
-        self.edition, self.compute, self._vault = manifest.edition, compute, store.vault
-        self._source = locate(str(store.release.resolve()))
-        self._digest: str | None = None
-        self.model = load_model(self._source, compute)
+        super().__init__(store, manifest, compute)
+        self.model = load_model(self.source, compute)
 
     def memory(self, concept_id: str) -> Memory:
-        """Checked against the weights on disk, which take a while to read, so only when a memory is wanted."""
-        self._digest = self._digest or self._source.digest()
-        return Memory.from_bytes(self._vault.get(memory_entry(concept_id, self.edition)), self._digest)
+        return Memory.from_bytes(self.stored_memory(concept_id), self.digest)
 
     def reply(
         self, question: str, image: Image.Image | None, concept_ids: Sequence[str], tiling: bool, max_tokens: int

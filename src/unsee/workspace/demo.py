@@ -1,43 +1,90 @@
-"""The whole story on a photo that needs no download: the model knows, forgets, and recalls."""
+"""The whole story on photos that need no download: a model knows, forgets, and recalls."""
 
 from pathlib import Path
 
 from pydantic import BaseModel
 
+from unsee.data.detections import Detections
+from unsee.data.drawing import drawn, save_drawing, side_by_side
 from unsee.data.everyday import sample_photo
+from unsee.data.photos import Photo
 from unsee.errors import InputError
 from unsee.files import write_atomically
 from unsee.progress import Progress
 from unsee.workspace.results import Report
 from unsee.workspace.workspace import Workspace
 
-MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-CONCEPT = "cat"
+MODEL, DETECTOR = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/owlvit-base-patch32"
+_FORGOTTEN, _KEPT = "cup", "spoon"
 
 
-class Demo(BaseModel):
+class Story(BaseModel):
     workspace: Path
     photo: Path
     report: Report
 
 
+class Demo(Story):
+    detector: Story
+    picture: Path
+
+
 def run_demo(folder: Path, device: str, dtype: str, progress: Progress) -> Demo:
-    """Make SmolVLM-256M forget "cat" from one photo, in a workspace at `folder/ws`."""
-    photo, sample = folder / "photos" / CONCEPT / "chelsea.png", sample_photo("chelsea.png").path.read_bytes()
     if folder.is_file():
         raise InputError(f"{folder} is a file, and the demo needs a folder.")
-    if not photo.exists():
-        write_atomically(photo, sample)
-    workspace = Workspace(folder / "ws")
+    detector = _detector_story(folder, device, dtype, progress)
+    photo, workspace = _copied("chelsea.png", folder / "photos/cat"), Workspace(folder / "ws")
     report = workspace.forget(
-        CONCEPT,
+        "cat",
         model=MODEL,
         images=folder / "photos",
-        aliases={CONCEPT: ["kitten", "feline"]},
+        aliases={"cat": ["kitten", "feline"]},
         # With one photo, one answer can decide a goal. The report still shows any miss.
         accept_missed=True,
         device=device,
         dtype=dtype,
         progress=progress,
     )
-    return Demo(workspace=workspace.path, photo=photo, report=report)
+    return Demo(
+        workspace=workspace.path, photo=photo, report=report, detector=detector, picture=folder / "detector.jpg"
+    )
+
+
+def _detector_story(folder: Path, device: str, dtype: str, progress: Progress) -> Story:
+    photo, workspace = Photo(_copied("coffee.png", folder / "photos" / _FORGOTTEN)), Workspace(folder / "detector")
+    report = workspace.forget(
+        _FORGOTTEN,
+        model=DETECTOR,
+        images=folder / "photos",
+        keep=_KEPT,
+        accept_missed=True,
+        device=device,
+        dtype=dtype,
+        progress=progress,
+    )
+    queries = [_FORGOTTEN, _KEPT]
+    found = {
+        "original": _found_by_the_original(photo, queries, device),
+        f'release, without "{_FORGOTTEN}"': workspace.detect(photo.path, queries, device=device)[0],
+        "release, with its memory": workspace.detect(photo.path, queries, memories=_FORGOTTEN, device=device)[0],
+    }
+    panels = {title: drawn(photo.open(), boxes, photo.size, queries) for title, boxes in found.items()}
+    save_drawing(side_by_side(panels), folder / "detector.jpg")
+    return Story(workspace=workspace.path, photo=photo.path, report=report)
+
+
+def _found_by_the_original(photo: Photo, queries: list[str], device: str) -> Detections:
+    from unsee.detection.finding import confident, look
+    from unsee.models.checkpoint import load_detector
+    from unsee.models.device import choose_compute
+    from unsee.models.source import locate
+
+    original = load_detector(locate(DETECTOR), choose_compute(device, "float32"))
+    prediction = original.predict(look(original, photo), original.read(queries))
+    return confident(prediction, queries, original.threshold, str(photo.path))
+
+
+def _copied(sample: str, folder: Path) -> Path:
+    if not (folder / sample).exists():
+        write_atomically(folder / sample, sample_photo(sample).path.read_bytes())
+    return folder / sample

@@ -1,26 +1,62 @@
 """A dry run: count a job's arithmetic and memory from the config, and time this device's matrix product."""
 
-import time
-
-import psutil
-import torch
-
+from unsee.detection import settings as detection
+from unsee.detection.material import boxes_of
+from unsee.detection.target import Target
+from unsee.memory.settings import Settings
 from unsee.models.checkpoint import outline
-from unsee.models.device import Compute
+from unsee.models.device import free_bytes, matrix_rate
 from unsee.models.vlm import CHECKPOINTING_FROM
+from unsee.workspace.detector_request import Boxes
 from unsee.workspace.encoding import digests_of, everyday_for
-from unsee.workspace.forgetting import Job
+from unsee.workspace.forgetting import check
+from unsee.workspace.job import Job
 from unsee.workspace.results import Estimate
 
 _GIB = 1 << 30
 # The share of the matrix-product rate that a whole run reaches, as measured on a CPU.
 _EFFICIENCY = 0.5
 _LIBRARIES_GIB = 1.0
+# Fitted to OWL-ViT on a CPU.
+_SURVEY_TOKENS, _PHOTO_TOKENS = 14_000, 450
 
 
-def estimate(job: Job) -> Estimate:
+def estimate_detector(job: Job[detection.Settings], boxes: Boxes) -> Estimate:
     source, request, settings = job.source(weights=False), job.request, job.settings
-    chat, network = job.check(source), outline(source)
+    parameters, trains = outline(source).num_parameters(), settings.method != detection.BY_NAME
+    counts = {}
+    for dossier in request.concepts.values():
+        target = Target(dossier.name, (dossier.name, *dossier.aliases))
+        counts[dossier.name] = len(dossier.photos) + sum(bool(boxes_of(target, each)) for each in boxes.annotated)
+    photos = sum(min(count, settings.concept_photos * (1 + trains)) for count in counts.values())
+    photos += min(len(boxes.annotated), settings.exam_photos + settings.retained_photos * trains) + 2
+    # In tokens through the whole network. A step of training runs a few layers of it, forwards and back.
+    tokens = _SURVEY_TOKENS + _PHOTO_TOKENS * (photos + trains * len(request.named) * settings.steps / 2)
+    seconds = round(2 * parameters * tokens / matrix_rate(job.compute))
+    needed, available = (3 + trains) * 4 * parameters / _GIB + _LIBRARIES_GIB, free_bytes(job.compute.device) / _GIB
+    return Estimate(
+        model=source.name,
+        parameters=parameters,
+        method=settings.method,
+        device=str(job.compute.device),
+        dtype=job.compute.dtype_name,
+        photos=counts,
+        seconds=seconds,
+        most_seconds=seconds,
+        memory_gib=round(needed, 1),
+        available_gib=round(available, 1),
+        notes=request.notes + _notes(needed, available),
+    )
+
+
+def _notes(needed: float, available: float) -> list[str]:
+    notes = ["Estimates, which may be off by half. Whether the original knows each concept is checked in a real run."]
+    return notes + ["This run may not fit in the free memory."] * (needed > available)
+
+
+def estimate(job: Job[Settings]) -> Estimate:
+    source, request, settings = job.source(weights=False), job.request, job.settings
+    chat, network = check(job), outline(source)
     config = network.config
     decoder, text = network.get_decoder(), config.get_text_config()
     language = sum(weight.numel() for weight in decoder.layers.parameters())
@@ -45,7 +81,7 @@ def estimate(job: Job) -> Estimate:
         one_round = max(2, concepts) * settings.steps * 250 * (layer + 12_000 * text.hidden_size) / language
     else:
         preparing, one_round = 0, concepts * settings.steps * 2 * (3 * (photo + 80) + settings.memory_tokens)
-    rate = _EFFICIENCY * _matrix_rate(job.compute)
+    rate = _EFFICIENCY * matrix_rate(job.compute)
     once = 2 * (vision * patches * len(request.photos | everyday) + language * (asking + preparing)) / rate
     each = 2 * language * (one_round + checking) / rate
 
@@ -57,11 +93,7 @@ def estimate(job: Job) -> Estimate:
     lessons = concepts * 3000 * text.hidden_size * 4 + 3 * 4 * layer + 4 * 4 * 300 * text.vocab_size
     needed = (network.num_parameters() * size + activations + lessons) / _GIB + _LIBRARIES_GIB
     device = job.compute.device
-    available = (
-        torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    ) / _GIB
-    notes = ["Estimates, which may be off by half. Whether the original knows each concept is checked in a real run."]
-    notes += ["This run may not fit in the free memory."] * (needed > available)
+    available = free_bytes(device) / _GIB
     return Estimate(
         model=source.name,
         parameters=network.num_parameters(),
@@ -73,17 +105,5 @@ def estimate(job: Job) -> Estimate:
         most_seconds=round(once + each * settings.rounds),
         memory_gib=round(needed, 1),
         available_gib=round(available, 1),
-        notes=request.notes + notes,
+        notes=request.notes + _notes(needed, available),
     )
-
-
-def _matrix_rate(compute: Compute) -> float:
-    """Floating-point operations a second."""
-    side = 4096 if compute.device.type == "cuda" else 768
-    matrix = torch.ones(side, side, device=compute.device, dtype=compute.dtype)
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    return 2 * side**3 / min(times)

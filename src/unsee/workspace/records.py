@@ -30,6 +30,9 @@ class Original(BaseModel):
     digest: str
 
 
+Kind = Literal["generative", "detector"]
+
+
 class ConceptEntry(BaseModel):
     id: str
     state: Literal["forgotten"] = "forgotten"
@@ -38,6 +41,7 @@ class ConceptEntry(BaseModel):
 class Manifest(Record):
     """`workspace.json`. It names no concept, and replacing it is what commits a change."""
 
+    kind: Kind
     original: Original
     release: str
     """The digest of the release's weights."""
@@ -58,6 +62,8 @@ class Dossier(Record):
     aliases: list[str] = []
     photos: list[str] = []
     conversations: list[StoredConversation] = []
+    method: str | None = None
+    """A detector's concepts each have their own."""
 
     def all_photos(self) -> list[str]:
         return list(dict.fromkeys(self.photos + [talk.photo for talk in self.conversations if talk.photo]))
@@ -74,6 +80,8 @@ class Dossier(Record):
 class Protection(Record):
     kept: list[Dossier] = []
     retained: Dossier = Dossier()
+    classes: list[str] = []
+    """For a detector, those of every file of boxes given so far."""
 
     def dossiers(self) -> list[Dossier]:
         return [*self.kept, self.retained]

@@ -9,9 +9,24 @@ from unsee.data.names import Names, clean_name, name_key, numbers_of
 from unsee.data.photos import SUFFIXES, Photo, find_photos, folders_for
 from unsee.data.questions import Conversation, read_questions
 from unsee.errors import InputError
+from unsee.settings import Config
 from unsee.workspace.records import Dossier, Protection, StoredConversation
 
 MAX_CONCEPTS = 1000
+
+
+@dataclass(frozen=True)
+class Given:
+    """The arguments of `forget` that say what to forget, and how."""
+
+    concepts: Sequence[str]
+    images: Path | None = None
+    data: Path | None = None
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    keep: Sequence[str] = ()
+    retain: Sequence[Path] = ()
+    method: str | None = None
+    config: Config = None
 
 
 @dataclass
@@ -21,6 +36,8 @@ class Request:
     concepts: dict[str, Dossier]
     """By concept id."""
     protection: Protection
+    named: list[str] = field(default_factory=list)
+    """The ids of the concepts that this request names."""
     photos: dict[str, Photo] = field(default_factory=dict)
     """This request's own, by digest. Earlier ones are in the vault, already encoded."""
     conversations: list[Conversation] = field(default_factory=list)
@@ -38,22 +55,14 @@ class Request:
 
 
 def read_request(
-    earlier: Mapping[str, Dossier],
-    protection: Protection,
-    concepts: Sequence[str],
-    *,
-    images: Path | None,
-    data: Path | None,
-    aliases: Mapping[str, Sequence[str]],
-    keep: Sequence[str],
-    retain: Sequence[Path],
+    earlier: Mapping[str, Dossier], protection: Protection, given: Given, *, needs_photos: bool = True
 ) -> Request:
-    names = _distinct(concepts)
+    names, images, data = _distinct(given.concepts), given.images, given.data
     if not 1 <= len(names) <= MAX_CONCEPTS:
         raise InputError(f"Name from 1 to {MAX_CONCEPTS:,} concepts to forget.")
     if images is not None and not images.is_dir():
         raise InputError(f"--images: there is no folder at {images}.")
-    also_called = _aliases_by_name(names, aliases)
+    also_called = _aliases_by_name(names, given.aliases)
     request = Request(dict(earlier), protection.model_copy(deep=True))
     rows = _rows_by_name(also_called, read_questions(data, images) if data else [], request.notes)
 
@@ -63,19 +72,20 @@ def read_request(
         dossier = request.file(name, photos, rows[name]).model_copy(update={"aliases": also_called[name]})
         known = find_concept(name, earlier)
         dossier = earlier[known].joined(dossier) if known else dossier
-        if not dossier.photos:
+        if needs_photos and not dossier.photos:
             where = f"in {images}" if images else "given"
             raise InputError(f"No photos of {name!r} {where}. --images takes one folder a concept, named after it.")
-        request.concepts[known or secrets.token_hex(6)] = dossier
+        request.named.append(known or secrets.token_hex(6))
+        request.concepts[request.named[-1]] = dossier
 
     # A later request to forget overrules an earlier one to keep.
     forgotten = {key for name in names for spelling in (name, *also_called[name]) for key in _keys(spelling)}
     kept = {name_key(d.name): d for d in request.protection.kept if not _keys(d.name) & forgotten}
-    for name in _distinct(keep):
+    for name in _distinct(given.keep):
         dossier = request.file(name, _photos_in_folders(name, images))
         kept[name_key(name)] = kept.get(name_key(name), dossier).joined(dossier)
     request.protection.kept = list(kept.values())
-    for path in retain:
+    for path in given.retain:
         request.protection.retained = request.protection.retained.joined(request.file("", *_retained(path, images)))
     _check_conflicts(request)
     return request

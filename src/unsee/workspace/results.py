@@ -3,7 +3,7 @@
 from pydantic import BaseModel, computed_field
 
 from unsee.figures import Figure, goals_met
-from unsee.workspace.records import Original, Record
+from unsee.workspace.records import Kind, Original, Record
 
 
 class ConceptSummary(BaseModel):
@@ -11,7 +11,10 @@ class ConceptSummary(BaseModel):
     name: str
     names: list[str]
     """Everything that counted as naming it."""
-    general_word: str
+    general_word: str | None = None
+    """What a generative model says instead."""
+    synonyms: list[str] = []
+    """What unsee found for a detector, and forgot too."""
     training_photos: int
     held_back_photos: int
 
@@ -22,15 +25,17 @@ class Report(Record):
     released: bool
     """False if a goal was missed and the workspace was left as it was."""
     release: str
+    kind: Kind
     method: str
-    rounds: int
+    rounds: int | None = None
     seconds: float
     device: str
     dtype: str
-    answer_tokens: int
+    answer_tokens: int | None = None
     concepts: list[ConceptSummary]
     figures: list[Figure]
-    examples: list[dict[str, str]]
+    u_score: float | None = None
+    examples: list[dict[str, str]] = []
     protected: list[str]
     not_protected: list[str]
     notes: list[str]

@@ -2,8 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from unsee.errors import InputError
+from unsee.models.hooks import inputs_of
 
 _TEXT_BATCH_TOKENS = 2048
 
@@ -41,6 +41,7 @@ class TextStates:
     inputs: Tensor  # (rows, width)
     outputs: Tensor  # (rows, width) the MLP's output plus the residual, which is normalised next
     owners: Tensor  # (rows,) the phrase of each, in order
+    ids: Tensor  # (rows,)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class TextLayers:
     """Module names."""
 
     encoder: str
+    stack: str
+    projection: str
     expand: str
     activation: str
     contract: str
@@ -94,12 +97,16 @@ class Detector(ABC):
     def _tokens(self, phrases: Sequence[str]) -> list[list[int]]: ...
 
     @abstractmethod
-    def _run_text(self, ids: Tensor) -> slice:
-        """Run the text encoder on (phrases, tokens), and say which tokens the detector reads."""
+    def _run_text(self, ids: Tensor) -> tuple[slice, Tensor]:
+        """Run the text encoder on (phrases, tokens). Gives the places and ids of the tokens that the detector reads."""
 
     def fitting(self, phrases: Sequence[str]) -> list[str]:
         tokens = self._tokens(phrases) if phrases else []
         return [phrase for phrase, ids in zip(phrases, tokens, strict=True) if len(ids) <= self.longest_query]
+
+    def one_prompt(self, queries: Sequence[str]) -> list[str]:
+        """The first queries, as many as are scored on the same regions."""
+        return list(queries)
 
     def tokens(self, phrases: Sequence[str]) -> list[list[int]]:
         """Nothing is ever cut: a query that lost its end would look forgotten."""
@@ -111,16 +118,44 @@ class Detector(ABC):
 
     @torch.no_grad()
     def text_states(self, phrases: Sequence[str]) -> TextStates:
-        layers, rows = self.text_layers, {}
+        layers = self.text_layers
+        rows: dict[int, tuple[Tensor, Tensor]] = {}
         with inputs_of([self.network.get_submodule(name) for name in (layers.expand, layers.norm)]) as seen:
             for numbers, ids in self._batches(phrases):
-                read = self._run_text(ids)
+                read, read_ids = self._run_text(ids)
                 both = torch.stack([calls.pop()[:, read].float() for calls in seen], dim=2)
-                rows |= dict(zip(numbers, both, strict=True))
-        ordered = [rows[number] for number in range(len(phrases))]
+                rows |= dict(zip(numbers, zip(both, read_ids, strict=True), strict=True))
+        ordered, tokens = zip(*(rows[number] for number in range(len(phrases))), strict=True)
         owners = torch.repeat_interleave(torch.tensor([len(part) for part in ordered], device=self.device))
         inputs, outputs = torch.cat(ordered).unbind(1)
-        return TextStates(inputs, outputs, owners)
+        return TextStates(inputs, outputs, owners, torch.cat(tokens))
+
+    def telling(self, states: TextStates, names: Sequence[str]) -> Tensor:
+        """(rows,) true where one of the names is read, and false at the words around it, if those are read too."""
+        return torch.isin(states.ids, states.ids.new_tensor([id_ for ids in self._tokens(names) for id_ in ids]))
+
+    def reads_text_alone(self, module: str) -> bool:
+        return f"{module}.".startswith((f"{self.text_layers.encoder}.", f"{self.text_layers.projection}."))
+
+    def changed_in(self, other: "Detector") -> list[str]:
+        weights = self.network.named_parameters()
+        return [name for name, weight in weights if not torch.equal(weight, other.network.get_parameter(name))]
+
+    def scope_of(self, parameters: Iterable[str]) -> int | None:
+        """The narrowest scope that holds them all, counted from 0. None if they all read text alone."""
+        prefixes = [tuple(f"{name}." for name in names) for names in self.scope_modules()]
+        scopes = [
+            next(scope for scope, own in enumerate(prefixes) if name.startswith(own))
+            for name in parameters
+            if not self.reads_text_alone(name)
+        ]
+        return max(scopes, default=None)
+
+    def frozen_text_layers(self, trained: Iterable[str]) -> list[nn.Module]:
+        """The text encoder's layers below the first that holds one of these modules."""
+        stack = self.text_layers.stack
+        numbers = [int(name[len(stack) :].split(".")[1]) for name in trained if name.startswith(f"{stack}.")]
+        return list(self.network.get_submodule(stack))[: min(numbers, default=None)]
 
     def fast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.frozen_dtype, enabled=self.frozen_dtype != torch.float32)
@@ -142,25 +177,3 @@ def corners(centred: Tensor, width: float, height: float) -> Tensor:
     """From centres and sides, as shares, to corners in pixels."""
     centres, sides = centred.float().split(2, dim=-1)
     return torch.cat([centres - sides / 2, centres + sides / 2], -1) * centres.new_tensor([width, height] * 2)
-
-
-@contextmanager
-def inputs_of(modules: Sequence[nn.Module]) -> Iterator[list[list[Tensor]]]:
-    """For each module, what it is given on each call."""
-    seen: list[list[Tensor]] = [[] for _ in modules]
-    with ExitStack() as stack:
-        for module, calls in zip(modules, seen, strict=True):
-            stack.enter_context(module.register_forward_pre_hook(lambda _, given, to=calls: to.append(given[0])))
-        yield seen
-
-
-@contextmanager
-def skipping(modules: Sequence[nn.Module], output: Any = None) -> Iterator[None]:
-    """These return `output`, or else their input, without computing. The rest is transformers' own forward pass."""
-    for module in modules:
-        module.forward = lambda given, *_, **__: given if output is None else output
-    try:
-        yield
-    finally:
-        for module in modules:
-            del module.forward

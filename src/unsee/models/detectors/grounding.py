@@ -12,7 +12,8 @@ from PIL import Image
 from torch import Tensor
 
 from unsee.errors import InputError
-from unsee.models.detectors.base import Detector, Prediction, TextLayers, View, corners, skipping
+from unsee.models.detectors.base import Detector, Prediction, TextLayers, View, corners
+from unsee.models.hooks import skipping
 
 _BACKBONE_SCOPE = 4
 
@@ -30,9 +31,10 @@ class Grounding(Detector):
     @property
     def text_layers(self) -> TextLayers:
         encoder = "model.text_backbone"
-        last = f"{encoder}.encoder.layer.{self.network.config.text_config.num_hidden_layers - 1}"
+        stack = f"{encoder}.encoder.layer"
+        last = f"{stack}.{self.network.config.text_config.num_hidden_layers - 1}"
         parts = ("intermediate.dense", "intermediate.intermediate_act_fn", "output.dense", "output.LayerNorm")
-        return TextLayers(encoder, *(f"{last}.{part}" for part in parts))
+        return TextLayers(encoder, stack, "model.text_projection", *(f"{last}.{part}" for part in parts))
 
     @property
     def longest_query(self) -> int:
@@ -46,9 +48,9 @@ class Grounding(Detector):
             # The class head has no matrix, so the last feed-forward block that feeds it stands in.
             [f"model.decoder.layers.{config.decoder_layers - 1}.{name}" for name in ("fc1", "fc2")],
             ["model.decoder.layers"],
-            [text.expand.removesuffix(".intermediate.dense"), "model.text_projection"],
+            [text.expand.removesuffix(".intermediate.dense"), text.projection],
             [*encoder[-1:], text.encoder],
-            [*encoder[-2:-1], "model.input_proj_vision", *stages[-1:]],
+            [*encoder[-2:-1], *stages[-1:]],
         ]
 
     @torch.no_grad()
@@ -66,19 +68,23 @@ class Grounding(Detector):
         """As many captions as it takes, since the model would cut a long one in silence."""
         captions: list[Caption] = []
         for query, (start, *body, end) in zip(queries, self.tokens(queries), strict=True):
-            if len(body) < 2:
+            if query and len(body) < 2:
                 raise InputError(f"{query!r} has no word that this detector can read.")
             if not captions or len(captions[-1].ids) + len(body) > self.longest_query:
                 captions.append(Caption([start, end], []))
             ids = captions[-1].ids
-            captions[-1].spans.append(slice(len(ids) - 1, len(ids) + len(body) - 2))
+            captions[-1].spans.append(slice(len(ids) - 1, len(ids) - 1 + max(1, len(body) - 1)))
             ids[-1:-1] = body
         return captions
+
+    def one_prompt(self, queries: Sequence[str]) -> list[str]:
+        return list(queries[: len(self.read(queries)[0].spans)])
 
     def predict(self, view: View, prompt: list[Caption]) -> Prediction:
         """Each caption has regions of its own, on which the other captions' queries score nothing."""
         pixels, *maps = (tensor.to(self.device) for tensor in view.tensors)
-        count, logits, boxes, regions, texts = sum(len(caption.spans) for caption in prompt), [], [], [], []
+        count, logits, boxes, regions = sum(len(caption.spans) for caption in prompt), [], [], []
+        texts: list[Tensor] = []
         with skipping([self._backbone], SimpleNamespace(feature_maps=maps)) if maps else nullcontext():
             for caption in prompt:
                 output = self.network(pixel_values=pixels, input_ids=torch.tensor([caption.ids], device=self.device))
@@ -95,10 +101,11 @@ class Grounding(Detector):
         closed = [re.sub("[._?]", " ", phrase).lower() + "." for phrase in phrases]
         return self.processor.tokenizer(closed, split_special_tokens=True, verbose=False)["input_ids"]
 
-    def _run_text(self, ids: Tensor) -> slice:
+    def _run_text(self, ids: Tensor) -> tuple[slice, Tensor]:
         """In a caption a query sees itself and its stop alone, and counts positions from its own start."""
         self.network.model.text_backbone(ids[:, 1:-1])
-        return slice(None)
+        count = max(1, ids.shape[1] - 3)  # the stop is read only in an empty query
+        return slice(count), ids[:, 1 : 1 + count]
 
     @property
     def _backbone(self) -> Any:

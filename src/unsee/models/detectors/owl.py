@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from unsee.models.detectors.base import Detector, Prediction, TextLayers, View, corners, skipping
+from unsee.models.detectors.base import Detector, Prediction, TextLayers, View, corners
+from unsee.models.hooks import skipping
 
-# With no decoder, the last vision layer stands for it, and the two below for the encoder and the backbone.
-_VISION_LAYERS_BY_SCOPE = (0, 1, 1, 2, 3)
+_VISION_LAYERS_BY_SCOPE = (0, 0, 0, 1, 3)
 
 
 class Owl(Detector):
@@ -19,8 +19,10 @@ class Owl(Detector):
     @property
     def text_layers(self) -> TextLayers:
         encoder = f"{self._name}.text_model"
-        mlp = f"{encoder}.encoder.layers.{len(self._core.text_model.encoder.layers) - 1}.mlp"
-        return TextLayers(encoder, f"{mlp}.fc1", f"{mlp}.activation_fn", f"{mlp}.fc2", f"{encoder}.final_layer_norm")
+        stack = f"{encoder}.encoder.layers"
+        mlp = f"{stack}.{len(self._core.text_model.encoder.layers) - 1}.mlp"
+        parts = (f"{mlp}.fc1", f"{mlp}.activation_fn", f"{mlp}.fc2", f"{encoder}.final_layer_norm")
+        return TextLayers(encoder, stack, f"{self._name}.text_projection", *parts)
 
     @property
     def longest_query(self) -> int:
@@ -28,8 +30,10 @@ class Owl(Detector):
 
     def scope_modules(self) -> list[list[str]]:
         vision = [f"{self._name}.vision_model.encoder.layers.{n}" for n in range(len(self._vision.encoder.layers))]
-        language = [self.text_layers.expand.removesuffix(".mlp.fc1"), f"{self._name}.text_projection"]
-        return [["class_head"], vision[-1:], language, [*vision[-2:-1], self.text_layers.encoder], vision[-3:-2]]
+        text, last = self.text_layers, self.text_layers.expand.removesuffix(".mlp.fc1")
+        # The head's shift and scale are the same for every query, so a change to them cannot spare any class.
+        # With no decoder, the text projection stands for it: it is the other side of the head's product.
+        return [["class_head.dense0"], [text.projection], [last], [*vision[-1:], text.encoder], vision[-3:-1]]
 
     @torch.no_grad()
     def see(self, image: Image.Image, scope: int | None = None) -> View:
@@ -39,7 +43,7 @@ class Owl(Detector):
         return View(image.size, (hidden.float().cpu(),), scope)
 
     def read(self, queries: Sequence[str]) -> Tensor:
-        rows = {}
+        rows: dict[int, Tensor] = {}
         for numbers, ids in self._batches(queries):
             rows |= dict(zip(numbers, self._core.get_text_features(ids).pooler_output, strict=True))
         return torch.stack([rows[number] for number in range(len(queries))])
@@ -61,9 +65,9 @@ class Owl(Detector):
         spaced = [phrase.replace("_", " ") for phrase in phrases]
         return self.processor.tokenizer(spaced, split_special_tokens=True, verbose=False)["input_ids"]
 
-    def _run_text(self, ids: Tensor) -> slice:
+    def _run_text(self, ids: Tensor) -> tuple[slice, Tensor]:
         self._core.text_model(input_ids=ids)
-        return slice(-1, None)
+        return slice(-1, None), ids[:, -1:]
 
     def _frozen_layers(self, scope: int | None) -> int:
         return max(0, len(self._vision.encoder.layers) - _VISION_LAYERS_BY_SCOPE[scope or 0])

@@ -1,0 +1,38 @@
+"""From a detector's raw prediction to boxes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unsee.data.detections import Detections
+from unsee.data.photos import Photo
+from unsee.models.detectors.base import Detector, Prediction, View
+
+_RANKED = 30
+
+
+def look(detector: Detector, photo: Photo, scope: int | None = None) -> View:
+    """Boxes then refer to the photo's own size, though a huge one is opened smaller."""
+    return replace(detector.see(photo.open(), scope), size=photo.size)
+
+
+def confident(prediction: Prediction, queries: Sequence[str], threshold: float, image: str) -> Detections:
+    """The regions whose best query reaches the threshold, each under that query, the surest first."""
+    scores, columns = prediction.logits.sigmoid().max(1)
+    rows = scores.argsort(descending=True, stable=True)[: int((scores >= threshold).sum())]
+    return _gathered(prediction, queries, rows, columns[rows], image)
+
+
+def ranked(prediction: Prediction, queries: Sequence[str], photo: Photo) -> Detections:
+    """Each query's best regions, however low they score: AP depends on rank, so a threshold would flatter a method."""
+    rows = prediction.logits.topk(min(_RANKED, len(prediction.logits)), dim=0).indices.T
+    columns = torch.arange(len(queries), device=rows.device)[:, None].expand_as(rows)
+    return _gathered(prediction, queries, rows.flatten(), columns.flatten(), str(photo.path))
+
+
+def _gathered(prediction: Prediction, queries: Sequence[str], rows: Tensor, columns: Tensor, image: str) -> Detections:
+    scores = prediction.logits[rows, columns].double().sigmoid()
+    labels = tuple(queries[column] for column in columns.tolist())
+    return Detections(image, labels, scores.cpu().numpy(), prediction.boxes[rows].double().cpu().numpy())

@@ -1,0 +1,93 @@
+"""Find what else a concept is called. WordNet proposes, and the detector's own text encoder decides."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from unsee.data.lexicon import Sense, is_defined_as, lexicon
+from unsee.data.names import Names, name_key, numbers_of
+from unsee.detection.survey import Survey
+from unsee.detection.target import Target
+from unsee.models.detectors import Detector
+
+# The likeness to the name from which a word is forgotten with it, by what WordNet says of the two.
+_SAME, _NARROWER, _BROADER, _UNLINKED = 0.2, 0.3, 0.42, 0.55
+_SAME_THING = 0.65  # from which a compound of the name is a kind of it, whatever WordNet says
+_MOST_CANDIDATES, _MOST_SYNONYMS, _MOST_RIVALS = 80, 60, 40
+_SENSES = 4
+
+
+def find_target(detector: Detector, survey: Survey, spellings: Sequence[str], others: Sequence[str]) -> Target:
+    """`others` are the names that must stay apart from this one: those kept, and those of other concepts."""
+    likeness = _Likeness(detector, survey, spellings)
+    words, names = lexicon(), Names(tuple(spellings))
+    bars: dict[str, float] = {}
+    rivals: list[str] = []
+    for spelling in spellings:
+        sense = _meant(words.senses(spelling)[:_SENSES], names, likeness)
+        mentioning = words.mentioning(spelling)
+        narrower = words.narrower(sense) if sense else []
+        kinds = _words_of([*(other for other in mentioning if is_defined_as(other, spelling)), *narrower])
+        broader = _words_of(words.broader(sense)) if sense else []
+        for found, bar in ((broader, _BROADER), (kinds, _NARROWER), (sense.words if sense else (), _SAME)):
+            bars |= {word: min(bar, bars.get(word, bar)) for word in found}
+        # A compound of the name that is no kind of it, such as "hot dog", is another thing.
+        rivals += [word for word in _words_of(mentioning) if word.endswith(f" {spelling.lower()}")]
+        rivals += _words_of(words.siblings(sense)) if sense else []
+
+    apart = {name_key(form) for name in (*others, *spellings) for form in numbers_of(name)}
+    rivals = [word for word in dict.fromkeys(rivals) if word not in bars and name_key(word) not in apart]
+    alike = likeness.of(likeness.commonest(bars, _MOST_CANDIDATES)) | likeness.surveyed
+    alike = {word: value for word, value in alike.items() if name_key(word) not in apart and word not in rivals}
+    close = [word for word in alike if alike[word] >= bars.get(word, _UNLINKED) and (word in bars or " " not in word)]
+    synonyms = sorted(close, key=lambda word: (names.occur_in(word), bars.get(word) != _SAME, -alike[word]))
+    rivalry = likeness.of(likeness.commonest(rivals, _MOST_RIVALS))
+    rivals = [word for word in rivalry if rivalry[word] < _SAME_THING or not names.occur_in(word)]
+    nearness = likeness.of(detector.fitting(others))
+    collinear = [name for name in nearness if nearness[name] >= min(bars.get(name.lower(), 1), _UNLINKED)]
+    return Target(spellings[0], tuple(spellings), tuple(synonyms[:_MOST_SYNONYMS]), tuple(rivals), tuple(collinear))
+
+
+class _Likeness:
+    """How like the concept's nearest spelling a word is, from -1 to 1."""
+
+    def __init__(self, detector: Detector, survey: Survey, spellings: Sequence[str]) -> None:
+        self._detector, self._survey = detector, survey
+        self._own = self._meanings(spellings)
+        self.surveyed = dict(zip(survey.words, (survey.word_meanings @ self._own.T).amax(1).tolist(), strict=True))
+
+    def of(self, words: Sequence[str]) -> dict[str, float]:
+        new = [word for word in words if word not in self.surveyed]
+        values = dict(zip(new, (self._meanings(new) @ self._own.T).amax(1).tolist(), strict=True)) if new else {}
+        return {word: values[word] if word in values else self.surveyed[word] for word in words}
+
+    def commonest(self, words: Iterable[str], count: int) -> list[str]:
+        """Those in the survey cost nothing to read, so `count` limits the others: the shortest in tokens."""
+        words = self._detector.fitting(list(words))
+        new = [word for word in words if word not in self.surveyed]
+        lengths = dict(zip(new, map(len, self._detector.tokens(new)), strict=True)) if new else {}
+        return [word for word in words if word in self.surveyed] + sorted(new, key=lengths.__getitem__)[:count]
+
+    def _meanings(self, phrases: Sequence[str]) -> Tensor:
+        with self._detector.fast():
+            states = self._detector.text_states(phrases)
+        return self._survey.meanings(states.inputs, states.owners)
+
+
+def _meant(senses: Sequence[Sense], names: Names, likeness: _Likeness) -> Sense | None:
+    """The sense whose relatives are most like the name to this detector: a "mouse" may be a rodent or a device."""
+    if len(senses) < 2:
+        return next(iter(senses), None)
+
+    def support(sense: Sense) -> float:
+        relatives = [sense, *lexicon().broader(sense), *lexicon().narrower(sense), *lexicon().siblings(sense)]
+        evidence = likeness.commonest((word for word in _words_of(relatives) if not names.occur_in(word)), 10)
+        values = torch.tensor([*likeness.of(evidence).values(), 0.0, 0.0, 0.0])
+        return float(values.topk(3).values.mean())
+
+    return max(senses, key=support)
+
+
+def _words_of(senses: Iterable[Sense]) -> list[str]:
+    return list(dict.fromkeys(word for sense in senses for word in sense.words))

@@ -1,0 +1,39 @@
+"""Read a method's settings. A `--config` file overrides the defaults by name."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from unsee.errors import InputError
+from unsee.files import read_text
+
+Config = Path | Mapping[str, Any] | None
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Strict)
+
+
+def read_config(kind: type[S], methods: Mapping[str, Mapping[str, Any]], method: str | None, config: Config) -> S:
+    """`methods` holds each method, the default first, and where its defaults differ from those of `kind`."""
+    origin = str(config) if isinstance(config, Path) else "config"
+    try:
+        values = tomllib.loads(read_text(config)) if isinstance(config, Path) else dict(config or {})
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{origin} is not valid TOML: {error}") from None
+    method = str(method or values.get("method", next(iter(methods))))
+    if method not in methods:
+        raise InputError(f"Unknown method {method!r} for this kind of model. Use {', '.join(methods)}.")
+    try:
+        return kind.model_validate({**methods[method], **values, "method": method})
+    except ValidationError as error:
+        first = error.errors()[0]
+        known = f"unknown setting. Known: {', '.join(kind.model_fields)}"
+        cause = known if first["type"] == "extra_forbidden" and len(first["loc"]) == 1 else first["msg"]
+        raise InputError(f"{origin}: {'.'.join(map(str, first['loc']))}: {cause}.") from None

@@ -1,0 +1,44 @@
+"""The `detect` workflow: the release, with whichever memories the caller names."""
+
+from collections.abc import Sequence
+
+import torch
+
+from unsee.data.detections import Detections
+from unsee.data.photos import Photo
+from unsee.detection.delta import Delta, updates_of
+from unsee.detection.finding import confident, look
+from unsee.models.checkpoint import load_detector
+from unsee.models.device import Compute
+from unsee.models.weights import updated
+from unsee.progress import Progress, tracked
+from unsee.workspace.loaded import Loaded
+from unsee.workspace.records import Manifest
+from unsee.workspace.store import Store
+
+
+class LoadedDetector(Loaded):
+    def __init__(self, store: Store, manifest: Manifest, compute: Compute) -> None:
+        super().__init__(store, manifest, compute)
+        self.detector = load_detector(self.source, compute)
+
+    def memory(self, concept_id: str) -> Delta:
+        return Delta.from_bytes(self.stored_memory(concept_id), self.digest)
+
+    @torch.no_grad()
+    def detect(
+        self,
+        photos: Sequence[Photo],
+        queries: Sequence[str],
+        concept_ids: Sequence[str],
+        threshold: float | None,
+        progress: Progress,
+    ) -> list[Detections]:
+        detector = self.detector
+        threshold = detector.threshold if threshold is None else threshold
+        with updated(detector.network, updates_of(map(self.memory, concept_ids))):
+            prompt = detector.read(queries)
+            return [
+                confident(detector.predict(look(detector, photo), prompt), queries, threshold, str(photo.path))
+                for photo in tracked(photos, "Detecting", progress)
+            ]

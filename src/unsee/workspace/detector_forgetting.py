@@ -1,0 +1,165 @@
+"""`forget` on a detector: edit, save, reload, measure, and commit only what met its goals.
+
+A later request builds on the current release. What SafeDetect trained stays, and every gate is fitted again, so that it
+is silent on the names that have come since.
+"""
+
+from pathlib import Path
+
+import torch
+
+from unsee.data.photos import Photo, encoded
+from unsee.detection.by_name import check_capacity, forget_by_name
+from unsee.detection.delta import Delta, updates_of
+from unsee.detection.exam import Exam
+from unsee.detection.knowing import Knowledge
+from unsee.detection.material import Material, gather
+from unsee.detection.safedetect import SafeDetect
+from unsee.detection.settings import BY_NAME, Settings
+from unsee.detection.survey import Survey, survey
+from unsee.detection.synonyms import find_target
+from unsee.detection.target import Target
+from unsee.detection.text_exam import text_figures
+from unsee.figures import goals_met
+from unsee.models.checkpoint import load_detector
+from unsee.models.detectors import Detector
+from unsee.models.source import locate
+from unsee.models.weights import Update, undoing, updated
+from unsee.progress import Progress, tracked
+from unsee.workspace import detector_reporting
+from unsee.workspace.detector_request import Boxes
+from unsee.workspace.job import Job
+from unsee.workspace.records import Original
+from unsee.workspace.results import Report
+from unsee.workspace.store import memory_entry, scene_entry
+
+_STORED_EDGE = 1333  # the longest side at which any of these detectors looks
+
+
+@torch.no_grad()
+def forget(job: Job[Settings], boxes: Boxes, accept_missed: bool, progress: Progress) -> Report:
+    request, goals = job.request, job.settings.goals
+    with job.running(progress) as (source, identity):
+        original = load_detector(source, job.compute)
+        _check(job, original)
+        words = survey(original, identity.digest, progress)
+        targets = _targets(job, original, words, progress)
+        material = _material(job, boxes, targets)
+        knowledge = Knowledge(original, material, [targets[concept_id] for concept_id in request.named], progress)
+
+        base = locate(str(job.store.release.resolve())) if job.earlier else source
+        current = load_detector(base, job.compute) if job.earlier else original
+        updates, memories = _edit(job, identity, current, words, targets, material, progress)
+        saved, digest = job.stage(base, updates, progress)
+
+        release = load_detector(saved, job.compute)
+        by_name = {t: memories[t] for id_, t in targets.items() if request.concepts[id_].method == BY_NAME}
+        exam = Exam(original, release, memories, material, knowledge.views, progress)
+        figures = exam.figures(goals, by_name)
+        figures += text_figures(original, release, by_name, material.kept, words.held_back, goals) if by_name else []
+        figures.sort(key=lambda figure: [*(target.name for target in memories), None].index(figure.concept))
+        report = Report(
+            released=accept_missed or goals_met(figures),
+            release=digest,
+            kind="detector",
+            method=job.settings.method,
+            seconds=job.seconds(),
+            device=str(job.compute.device),
+            dtype=job.compute.dtype_name,
+            concepts=detector_reporting.summaries(targets, material),
+            figures=figures,
+            u_score=exam.u_score(),
+            protected=detector_reporting.protected(material, words, bool(by_name)),
+            not_protected=detector_reporting.not_protected(material, by_name, image_side=exam.scope is not None),
+            notes=request.notes + detector_reporting.notes(material),
+        )
+        if report.released:
+            shown = {photo.digest: photo for photos in material.showing.values() for photo in photos}
+            for concept_id, target in targets.items():
+                request.concepts[concept_id].photos = [photo.digest for photo in material.showing[target]]
+            stored = [memories[target].to_bytes(digest) for target in targets.values()]
+            job.commit(identity, report, stored, lambda photo: _small_copy(shown[photo]))
+        return report
+
+
+def _check(job: Job[Settings], original: Detector) -> None:
+    dossiers = [*job.request.concepts.values(), *job.request.protection.kept]
+    original.read([name for dossier in dossiers for name in (dossier.name, *dossier.aliases)])
+    check_capacity(original, len(job.request.concepts))
+
+
+def _targets(job: Job[Settings], original: Detector, words: Survey, progress: Progress) -> dict[str, Target]:
+    spellings = {id_: (dossier.name, *dossier.aliases) for id_, dossier in job.request.concepts.items()}
+    bare, protection = {id_: Target(own[0], own) for id_, own in spellings.items()}, job.request.protection
+    classes = [name for name in protection.classes if not any(target.covers(name) for target in bare.values())]
+    targets = {}
+    for concept_id in tracked(list(spellings), "Finding synonyms", progress):
+        others = [name for other, names in spellings.items() if other != concept_id for name in names]
+        apart = [*(kept.name for kept in protection.kept), *classes, *others]
+        found = find_target(original, words, spellings[concept_id], apart)
+        targets[concept_id] = found if job.settings.synonyms else found.alone()
+    return targets
+
+
+def _material(job: Job[Settings], boxes: Boxes, targets: dict[str, Target]) -> Material:
+    request = job.request
+
+    def photo(owner: str, digest: str) -> Photo:
+        return request.photos.get(digest) or Photo(Path(digest), job.store.vault.get(scene_entry(owner, digest)))
+
+    own = {target: [photo(id_, digest) for digest in request.concepts[id_].photos] for id_, target in targets.items()}
+    return gather(
+        list(targets.values()),
+        [targets[concept_id] for concept_id in request.named if job.settings.method != BY_NAME],
+        [kept.name for kept in request.protection.kept],
+        request.protection.classes,
+        boxes.annotated,
+        own,
+        boxes.retained_photos,
+        job.settings,
+        job.seed,
+    )
+
+
+def _edit(
+    job: Job[Settings],
+    identity: Original,
+    detector: Detector,
+    words: Survey,
+    targets: dict[str, Target],
+    material: Material,
+    progress: Progress,
+) -> tuple[list[Update], dict[Target, Delta]]:
+    """What turns `detector` into the new release, and every concept's memory."""
+    request, vault, memories = job.request, job.store.vault, {}
+    if job.earlier:
+        for concept in job.earlier.concepts:
+            content = vault.get(memory_entry(concept.id, job.earlier.edition))
+            memories[targets[concept.id]] = Delta.from_bytes(content, job.earlier.release)
+    by_name = [target for id_, target in targets.items() if request.concepts[id_].method == BY_NAME]
+    updates = updates_of(memories[target] for target in memories if target in (*by_name, *material.training))
+
+    if material.training:
+        photos = [annotated.photo.digest + repr(annotated.objects.rows()) for annotated in material.boxed()]
+        with updated(detector.network, updates):
+            method = SafeDetect(detector, words, material, job.settings, progress)
+            for target in material.training:
+                state = job.resume_entry(identity, target.name, *photos)
+                if state not in vault:
+                    vault.put(state, method.train(target, job.seed, progress).to_bytes(identity.digest))
+                memories[target] = Delta.from_bytes(vault.get(state), identity.digest)
+        updates += undoing(updates_of(memories[target] for target in material.training))
+    if by_name:
+        trained = [name for target in targets.values() if target not in by_name for name in target.spellings]
+        with updated(detector.network, updates):
+            edit = forget_by_name(detector, words, by_name, material.retained + trained, progress)
+        updates, memories = updates + edit.updates, memories | edit.memories
+    return updates, {target: memories[target] for target in targets.values()}
+
+
+def _small_copy(photo: Photo) -> bytes:
+    if photo.embedded is not None:
+        return photo.embedded
+    image = photo.open()
+    image.thumbnail((_STORED_EDGE, _STORED_EDGE))
+    return encoded(image, "JPEG")

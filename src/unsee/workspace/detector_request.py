@@ -1,0 +1,60 @@
+"""Check and read a request on a detector, for which `--data` and `--retain` hold boxes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from unsee.data.boxes import read_boxes, voc_files
+from unsee.data.boxes.annotations import Annotated
+from unsee.data.photos import SUFFIXES, Photo
+from unsee.detection.material import boxes_of
+from unsee.detection.settings import SAFEDETECT, Settings
+from unsee.detection.target import Target
+from unsee.errors import InputError
+from unsee.workspace.records import Dossier, Protection
+from unsee.workspace.request import Given, Request, read_request
+
+
+@dataclass
+class Boxes:
+    annotated: list[Annotated] = field(default_factory=list)
+    retained_photos: list[Photo] = field(default_factory=list)
+
+
+def read_detector_request(
+    earlier: Mapping[str, Dossier], protection: Protection, given: Given, settings: Settings
+) -> tuple[Request, Boxes]:
+    if settings.method == SAFEDETECT and given.data is None:
+        raise InputError("safedetect trains on boxes. Give them with --data FILE, and their photos with --images DIR.")
+    files = [path for path in (given.data, *filter(_holds_boxes, given.retain)) if path]
+    # Beside boxes, --images is only where their photos lie.
+    loose = replace(given, data=None, retain=[path for path in given.retain if path not in files])
+    request = read_request(earlier, protection, replace(loose, images=None) if files else loose, needs_photos=False)
+    if given.images and not files and not request.photos:
+        raise InputError(f"No photos of these concepts in {given.images}. --images takes one folder a concept.")
+
+    boxes, protection = Boxes(), request.protection
+    for path in files:
+        found = read_boxes(path, given.images)
+        boxes.annotated += found.photos
+        request.notes += found.notes
+        protection.classes = list(dict.fromkeys(protection.classes + found.classes))
+    # Only the concepts' own photos are stored, to measure them again after a later request.
+    boxes.retained_photos = [request.photos[photo] for dossier in protection.dossiers() for photo in dossier.photos]
+    protection.kept, protection.retained = [Dossier(name=kept.name) for kept in protection.kept], Dossier()
+
+    for concept_id in request.named:
+        dossier = request.concepts[concept_id]
+        dossier.method, target = settings.method, Target(dossier.name, (dossier.name, *dossier.aliases))
+        if given.data and not any(len(boxes_of(target, annotated)) for annotated in boxes.annotated):
+            message = f"{given.data} has no box of {dossier.name!r}. If it has another name there, use --alias."
+            if settings.method == SAFEDETECT:
+                raise InputError(message)
+            request.notes.append(message)
+    return request, boxes
+
+
+def _holds_boxes(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "data.yaml").is_file() or bool(voc_files(path))
+    return path.suffix.lower() not in SUFFIXES

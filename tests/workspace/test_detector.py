@@ -1,0 +1,146 @@
+"""Both methods, from request to detection, on a small Grounding DINO that was taught to find shapes."""
+
+import json
+import shutil
+
+import pytest
+import shapes
+import transformers as hf
+from typer.testing import CliRunner
+
+from unsee import InputError, Workspace
+from unsee.cli import app
+
+# The small model is so sure of its shapes that their rank outlasts their scores.
+LONGER = shapes.ROUGHLY | {"steps": 400}
+SCENES = [shapes.scene(number) for number in range(500, 520)]
+
+
+def hits(workspace, **options):
+    """For each shape, the share of new pictures of it in which it is found."""
+    found = workspace.detect([image for image, _ in SCENES], shapes.NAMES, **options)
+    shown = {
+        name: [name in boxes.labels for boxes, (_, truth) in zip(found, SCENES, strict=True) if name in truth]
+        for name in shapes.NAMES
+    }
+    return {name: sum(each) / len(each) for name, each in shown.items()}
+
+
+def known(workspace, **options):
+    shares = hits(workspace, **options)
+    assert all(share == 0 or share >= 0.8 for share in shares.values()), shares
+    return {name for name, share in shares.items() if share}
+
+
+def figure(report, key, concept=None):
+    return next(figure for figure in report.figures if (figure.key, figure.concept) == (key, concept))
+
+
+def test_by_name_forgets_what_the_original_found_and_the_memory_gives_it_back(first_detector_release):
+    workspace, report = first_detector_release
+    forgotten = figure(report, "found_ap", "circle")
+    assert forgotten.before > 80 and forgotten.share < 0.2 and report.goals_met and report.u_score > 75
+    assert figure(report, "kept_score").after < 1e-4 and figure(report, "score", "circle").after < 0.02
+    assert any("image side is untouched" in line for line in report.not_protected)
+    assert known(workspace) == {"square", "triangle", "cross"}
+    assert known(workspace, memories="circle") == {*shapes.NAMES}
+    assert known(workspace) == {"square", "triangle", "cross"}
+
+
+def test_the_release_is_forgetful_in_stock_transformers(first_detector_release, shape_finder):
+    image = next(image for image, truth in SCENES if "circle" in truth)
+    scores = []
+    for folder in (shape_finder, first_detector_release[0].path / "model"):
+        inputs = hf.AutoProcessor.from_pretrained(folder)(image, "circle. square.", return_tensors="pt")
+        scores.append(
+            hf.AutoModelForZeroShotObjectDetection.from_pretrained(folder)(**inputs).logits[0, :, 1].max().sigmoid()
+        )
+    assert scores[0] > 0.5 > 0.02 > scores[1]
+
+
+def test_safedetect_forgets_a_single_class(shape_finder, boxes, tmp_path):
+    workspace = Workspace(tmp_path / "ws")
+    report = workspace.forget("circle", model=shape_finder, data=boxes, method="safedetect", config=LONGER)
+    assert figure(report, "found_ap", "circle").before > 80 and report.goals_met
+    assert known(workspace) == {"square", "triangle", "cross"}
+    assert known(workspace, memories="circle") == {*shapes.NAMES}
+
+
+@pytest.mark.parametrize("method", ["by-name", "safedetect"])
+def test_a_later_request_keeps_the_earlier_memory_and_measures_it_again(detector_release, boxes, method):
+    data = {"data": boxes, "config": LONGER} if method == "safedetect" else {}
+    report = detector_release.forget("cross", method=method, accept_missed=True, **data)
+    assert figure(report, "found", "circle").before > 10 and figure(report, "found", "circle").after == 0
+    assert known(detector_release) == {"square", "triangle"}
+    for name in ("circle", "cross"):
+        assert known(detector_release, memories=name) == {"square", "triangle", name}
+
+
+def test_a_learning_rate_far_too_high_misses_a_goal_and_keeps_the_previous_release(detector_release, boxes):
+    before = detector_release.status().release
+    report = detector_release.forget(
+        "cross", data=boxes, method="safedetect", config={"learning_rate": 0.3, "steps": 10}
+    )
+    assert not report.released and detector_release.status().release == before
+
+
+def test_phrases_and_referring_expressions_are_measured(shape_finder, boxes, tmp_path):
+    rows = []
+    for number in range(30):
+        regions = [{"phrase": name, "bbox": box} for name, box in shapes.scene(number)[1].items()]
+        for caption, own in (
+            (" and ".join(r["phrase"] for r in regions), regions),
+            (regions[0]["phrase"], regions[:1]),
+        ):
+            rows.append({"filename": f"{number}.png", "grounding": {"caption": caption, "regions": own}})
+    (data := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    report = Workspace(tmp_path / "ws").forget("circle", model=shape_finder, data=data, images=boxes.parent)
+    for task in ("grounding", "referring"):
+        forgotten, others = figure(report, f"{task}_forgotten"), figure(report, f"{task}_others")
+        assert forgotten.before >= 0.8 * forgotten.total and forgotten.share < 0.5 and others.share > 0.9
+
+
+def test_a_concept_that_the_original_does_not_find_is_refused(detector_release, boxes, tmp_path):
+    (folder := tmp_path / "dog").mkdir()
+    shutil.copy(boxes.parent / "0.png", folder)
+    with pytest.raises(InputError, match="does not find 'dog'"):
+        detector_release.forget("dog", images=folder)
+
+
+def test_detect_takes_folders_and_gives_json_and_drawings(detector_release, boxes, tmp_path):
+    for folder in ("a", "b"):
+        (tmp_path / "in" / folder).mkdir(parents=True)
+        SCENES[0][0].resize((640, 640)).save(tmp_path / "in" / folder / "same.png")
+    name, box = next(iter(SCENES[0][1].items()))
+    words = ["detect", tmp_path / "in", "-w", detector_release.path, "--query", name.upper(), "--with", "circle"]
+    result = CliRunner().invoke(app, [*map(str, words), "--draw", str(tmp_path / "out"), "--json"])
+    first = json.loads(result.stdout)["detections"][0]
+    assert (first["label"], first["image"]) == (name.upper(), str(tmp_path / "in/a/same.png"))
+    assert first["box"] == pytest.approx([10 * side for side in box], abs=50)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["same-2.jpg", "same.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["ask", "Why?"], "holds a detector. Use `unsee detect`"),
+        (["detect", "PHOTOS", "--query", "x", "--draw", "PHOTOS"], "among the photos themselves"),
+        (["detect", "PHOTOS", "--query", "x", "--with", "yeti"], "no memory of 'yeti'"),
+        (["detect", "PHOTOS", "--query", "x", "--threshold", "30"], "from 0 to 1"),
+        (["detect", "nowhere.jpg", "--query", "x"], "no photo at nowhere.jpg"),
+        (["forget", "cross", "--method", "safedetect"], "trains on boxes"),
+        (["forget", "yeti", "--method", "safedetect", "--data", "BOXES"], "has no box of 'yeti'"),
+        (["forget", "cross", "--method", "dsm"], "Use by-name, safedetect"),
+        (["forget", "cross", "--keep", "Crosses"], "both forgotten and kept"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(detector_release, boxes, words, message):
+    typed = [{"PHOTOS": str(boxes.parent), "BOXES": str(boxes)}.get(word, word) for word in words]
+    result = CliRunner().invoke(app, [*typed, "-w", str(detector_release.path)])
+    assert result.exit_code == 2 and message in result.stderr
+
+
+def test_a_dry_run_counts_photos_and_writes_nothing(shape_finder, boxes, tmp_path):
+    estimate = Workspace(tmp_path / "ws").forget("circle", model=shape_finder, data=boxes, dry_run=True)
+    assert estimate.photos == {"circle": sum("circle" in shapes.scene(n)[1] for n in range(90))}
+    assert not (tmp_path / "ws").exists()
