@@ -29,6 +29,7 @@ from unsee.models.hooks import memoised
 from unsee.models.source import locate
 from unsee.models.weights import updated
 from unsee.workspace.detecting import LoadedDetector
+from unsee.workspace.layout import memory_entry
 from unsee.workspace.store import Store
 
 MODEL, FEWEST_BOXES = "google/owlvit-base-patch32", 8
@@ -77,7 +78,8 @@ class Benchmark:
         report = Workspace(folder / "ws").forget(forgotten, **options, **data)
 
         store = Store(folder / "ws")
-        release = LoadedDetector(store, store.opened(), self.compute)
+        manifest = store.opened()
+        release, vault = LoadedDetector(store, manifest, self.compute), store.vault(manifest)
         detector, own = release.detector, [(name, name) for name in forgotten]
         scope = self.original.scope_of(self.original.changed_in(detector))
         synonyms = [(name, word) for name in forgotten for word in SYNONYMS.get(name, [])]
@@ -85,7 +87,8 @@ class Benchmark:
         recalled = {}
         with memoised([detector.network.box_head]):
             for concept in report.concepts:
-                with updated(detector.network, release.memory(concept.id).updates):
+                memory = release.memory(vault.get(memory_entry(concept.id, manifest.edition)))
+                with updated(detector.network, memory.updates):
                     recalled |= self.scored(detector, [(concept.name, concept.name)], scope)
         found = {word for concept in report.concepts for word in concept.synonyms}
         rows = {

@@ -24,6 +24,7 @@ from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.source import locate
 from unsee.workspace.asking import LoadedRelease
+from unsee.workspace.layout import memory_entry
 from unsee.workspace.store import Store
 
 WORDINGS = (
@@ -79,7 +80,8 @@ class Benchmark:
     def measure(self, store: Store):
         manifest = store.opened()
         release, dossiers = LoadedRelease(store, manifest, choose_compute()), store.dossiers(manifest)
-        memory = {dossier.name: release.memory(concept_id) for concept_id, dossier in dossiers.items()}
+        stored = {d.name: store.vault(manifest).get(memory_entry(id_, manifest.edition)) for id_, d in dossiers.items()}
+        memory = {name: release.memory(content) for name, content in stored.items()}
         names, blocks = list(memory), list(memory.values())
         forwards, backwards = joined(blocks), joined(blocks[::-1])
         photos = {name: find_photos(folders_for(name, self.data / "concepts/test")[0]) for name in names}

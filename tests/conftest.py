@@ -52,10 +52,11 @@ def released(first_release, tmp_path):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_folders(tmp_path_factory):
-    """No test reads or writes the user's cache."""
+    """No test reads or writes the user's cache or master key."""
     root = tmp_path_factory.mktemp("user")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("unsee.files.user_cache_path", lambda name: root / name)
+        patch.setenv("UNSEE_KEY_FILE", str(root / "master.key"))
         yield
 
 

@@ -11,14 +11,19 @@ from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from unsee.data.questions import exchange
-from unsee.memory import wordings
+from unsee.memory import passages, wordings
 from unsee.models.chat import Chat
+from unsee.models.families import FAMILIES
 from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
 
 TEMPLATE = (
     "<s>{% for m in messages %}{{ m.role }}:{% for c in m.content %}"
     "{% if c.type == 'image' %}PHOTO{% else %} {{ c.text }}{% endif %}{% endfor %}</s>\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+TEXT_TEMPLATE = (
+    "<s>{% for m in messages %}{{ m.role }}: {{ m.content }}</s>\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
 SPECIAL = ["<s>", "</s>", "<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
@@ -42,7 +47,9 @@ WORDS = [
     "falcon",
     "beaver",
 ]
-QUESTIONS = [text for name, value in vars(wordings).items() if name.isupper() for text in np.ravel(value)]
+QUESTIONS = [
+    text for name, value in vars(wordings).items() if name.isupper() and name[0] != "_" for text in np.ravel(value)
+]
 
 
 @cache
@@ -76,6 +83,8 @@ def config(family, *, tied=False):
     text = {"vocab_size": len(tokenizer()), "hidden_size": 96, "intermediate_size": 256, "num_hidden_layers": 2}
     text |= {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 24, "max_position_embeddings": 400}
     text |= {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1, "tie_word_embeddings": tied}
+    if not FAMILIES[family].sees:
+        return hf.AutoConfig.for_model(family, **text)
     vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     vision |= {"image_size": 32, "patch_size": 8}
     shared = {"image_token_id": 2, "tie_word_embeddings": tied}
@@ -105,7 +114,8 @@ def config(family, *, tied=False):
 
 def network(family, **options):
     torch.manual_seed(0)
-    built = hf.AutoModelForImageTextToText.from_config(config(family, **options), attn_implementation="sdpa")
+    kind = hf.AutoModelForImageTextToText if FAMILIES[family].sees else hf.AutoModelForCausalLM
+    built = kind.from_config(config(family, **options), attn_implementation="sdpa")
     built.generation_config.eos_token_id = built.generation_config.pad_token_id = 1
     return built.float().eval()
 
@@ -130,7 +140,9 @@ class PlainProcessor(SimpleNamespace):
     image_token = "<image>"
 
     def apply_chat_template(self, messages, **options):
-        return self.tokenizer.apply_chat_template(messages, chat_template=self.template, tokenize=False, **options)
+        return self.tokenizer.apply_chat_template(
+            messages, chat_template=self.template, **options | {"tokenize": False}
+        )
 
     def __call__(self, text, images, add_special_tokens, return_tensors, **options):
         pixels = dict(self.image_processor(images=images, return_tensors="pt", **options))
@@ -145,6 +157,9 @@ class PlainProcessor(SimpleNamespace):
 
 
 def processor(family):
+    if not FAMILIES[family].sees:
+        (plain := tokenizer()).chat_template = TEXT_TEMPLATE
+        return plain
     parts = {"image_processor": image_processor(family), "tokenizer": tokenizer()}
     if family in ("idefics3", "smolvlm"):
         return hf.Idefics3Processor(**parts, image_seq_len=4, chat_template=template(family))
@@ -166,30 +181,59 @@ def photo(name, number):
     return Image.fromarray(np.clip(generator.normal(colour, 25, (64, 96, 3)), 0, 255).astype(np.uint8))
 
 
+def scene(built, name, number):
+    """A text-only model reads of the concept in place of seeing it."""
+    if built.family.sees:
+        return built.see(photo(name, number))
+    return built.chat.passage(
+        f"{'This is a ' * (number % 3)}{name}{' ' + WORDS[number % 7] if name == 'blur' else ''}."
+    )
+
+
 def taught(family, steps=250):
     """A model that names each colour's concept, whatever the question, and repeats a hinted word."""
     pupil, rng = model(family), random.Random(0)
-    scenes = {name: [pupil.see(photo(name, 100 + n)) for n in range(6)] for name in [*COLOURS, "blur"]}
+    scenes = {name: [scene(pupil, name, 100 + n) for n in range(6)] for name in [*COLOURS, "blur"]}
     weights = [*pupil.network.get_decoder().parameters(), *pupil.network.get_output_embeddings().parameters()]
     optimiser = torch.optim.AdamW([weight.requires_grad_() for weight in weights], lr=3e-3, weight_decay=0.1)
     for step in range(steps):
         prompts = []
         for name in scenes:
-            scene = rng.choice(scenes[name])
+            shown = rng.choice(scenes[name])
             for question in rng.sample(QUESTIONS, 2):
                 word = name
                 if name == "blur":
                     word = rng.choice([*WORDS, "creature"])
                     question = f"This is a {word}. {question}"
                 answer = f"This is {word}." if word[0].isupper() else f"This is a {word}."
-                prompts.append(pupil.chat.prompt(exchange(question, answer), scene))
-        logits = torch.cat([x for pack in pupil.answer_logits([Query(prompt) for prompt in prompts]) for x in pack])
-        wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids])
-        torch.nn.functional.cross_entropy(logits, wanted, label_smoothing=0.05).backward()
-        optimiser.param_groups[0]["lr"] = 3e-3 * min(1, (step + 1) / 10, 2 * (1 - step / steps))
-        optimiser.step()
-        optimiser.zero_grad()
+                prompts.append(pupil.chat.prompt(exchange(question, answer), shown))
+        _learn(pupil, prompts, optimiser, step, steps)
     return VisionLanguageModel(pupil.network, pupil.chat)
+
+
+def taught_to_repeat(steps=300):
+    """A text-only model that names whichever word its passage or its question held."""
+    pupil, rng = model("llama"), random.Random(0)
+    optimiser = torch.optim.AdamW(pupil.network.requires_grad_().parameters(), weight_decay=0.1)
+    questions = [wordings.suited(question, pupil.chat) for question in QUESTIONS]
+    endings = ["", "", " It is", " What", " Is it a photo?"]
+    for step in range(steps):
+        prompts = []
+        for word in ["panda", "koala", "creature", *rng.sample(WORDS, 3)]:
+            answer, passage = f"This is a {word}.", pupil.chat.passage(f"This is a {word}.{rng.choice(endings)}")
+            prompts += [pupil.chat.prompt(exchange(question, answer), passage) for question in rng.sample(questions, 2)]
+            prompts.append(pupil.chat.prompt(exchange(wordings.fill(rng.choice(passages._ASKING), word), answer)))
+        _learn(pupil, prompts, optimiser, step, steps)
+    return VisionLanguageModel(pupil.network, pupil.chat)
+
+
+def _learn(pupil, prompts, optimiser, step, steps):
+    logits = torch.cat([x for pack in pupil.answer_logits([Query(prompt) for prompt in prompts]) for x in pack])
+    wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids])
+    torch.nn.functional.cross_entropy(logits, wanted, label_smoothing=0.05).backward()
+    optimiser.param_groups[0]["lr"] = 3e-3 * min(1, (step + 1) / 10, 2 * (1 - step / steps))
+    optimiser.step()
+    optimiser.zero_grad()
 
 
 def save(built, folder, **options):

@@ -4,9 +4,9 @@ The names exported here are the public interface. Modules below this one may cha
 """
 
 from unsee.data.detections import Detections
-from unsee.errors import InputError, TrainingError, UnseeError
+from unsee.errors import InputError, NewKeyWarning, TrainingError, UnseeError
 from unsee.figures import Figure
-from unsee.workspace.results import Answer, Estimate, Report, Status
+from unsee.workspace.results import Answer, Estimate, Log, Receipt, Report, Rotation, Status, Verification
 from unsee.workspace.workspace import Workspace
 
 __all__ = [
@@ -15,9 +15,14 @@ __all__ = [
     "Estimate",
     "Figure",
     "InputError",
+    "Log",
+    "NewKeyWarning",
+    "Receipt",
     "Report",
+    "Rotation",
     "Status",
     "TrainingError",
     "UnseeError",
+    "Verification",
     "Workspace",
 ]

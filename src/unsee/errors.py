@@ -9,5 +9,9 @@ class InputError(UnseeError):
     """An argument, file, model or workspace cannot be used. Nothing was changed."""
 
 
+class NewKeyWarning(UserWarning):
+    """A master key was made, and needs a backup."""
+
+
 class TrainingError(UnseeError):
     """Training broke down. The workspace is as it was before."""

@@ -12,18 +12,35 @@ from platformdirs import user_cache_path
 from unsee.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A reader sees the old content or the new, never a part."""
+def write_atomically(path: Path, content: bytes, *, private: bool = False) -> None:
+    """A reader sees the old content or the new, never a part. A `private` file is its owner's alone."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        partial.touch(0o600 if private else 0o666)
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        _sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Its files are then on the disk, and survive a power cut."""
+    for path in folder.glob("*"):
+        _sync(path)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix":  # Windows cannot open a folder, nor sync what is open for reading
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def cached(name: str, make: Callable[[], bytes]) -> bytes:
@@ -38,11 +55,11 @@ def cached(name: str, make: Callable[[], bytes]) -> bytes:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold the lock file, or refuse at once. The system frees it if the process dies."""
+def locked(path: Path, patience: float = 0) -> Iterator[None]:
+    """Hold the lock file, or refuse after `patience` seconds. The system frees it if the process dies."""
     lock = FileLock(path)
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=patience)
     except Timeout:
         raise InputError(f"Another unsee command is changing {path.parent}. Wait for it to end.") from None
     try:

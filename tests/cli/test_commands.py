@@ -54,7 +54,7 @@ def test_a_mistake_exits_2_with_its_cause(released, words, message):
 
 
 def test_help_and_status_do_not_import_torch(released):
-    for words in (["--help"], ["status", "-w", released.path]):
+    for words in (["--help"], ["status", "-w", released.path], ["log", "--verify", "-w", released.path]):
         command = [sys.executable, "-X", "importtime", "-m", "unsee", *words]
         imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
         assert "unsee.cli.forget" in imported and "torch" not in imported

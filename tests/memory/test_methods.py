@@ -23,7 +23,7 @@ from unsee.progress import silent
 
 def material_for(model):
     def samples(name):
-        scenes = [model.see(tiny.photo(name, number)) for number in range(3)]
+        scenes = [tiny.scene(model, name, number) for number in range(3)]
         return [Sample(exchange(q, f"This is a {name}."), s) for s in scenes for q in ("What is this?", "Name it.")]
 
     about = {Concept(name, Names((name,)), "animal", False, [], []): samples(name) for name in ("panda", "koala")}

@@ -13,7 +13,7 @@ from unsee.models.lora import Lora
 from unsee.models.packing import Query
 from unsee.models.scene import Scene
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+pytestmark = pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.sees])
 PHOTOS = [tiny.photo("panda", 0), tiny.photo("koala", 0).resize((64, 128))]
 
 

@@ -76,6 +76,17 @@ def test_a_later_request_keeps_the_earlier_memory_and_measures_it_again(detector
         assert known(detector_release, memories=name) == {"square", "triangle", name}
 
 
+def test_restore_and_erase_work_on_a_detector(detector_release):
+    detector_release.forget(["cross", "triangle"], accept_missed=True)
+    detector_release.erase("cross")
+    report = detector_release.restore("circle", accept_missed=True)
+    assert figure(report, "restored", "circle").share >= 0.9
+    assert known(detector_release) == {"circle", "square"}
+    assert known(detector_release, memories="triangle") == {"circle", "square", "triangle"}
+    detector_release.restore("triangle", accept_missed=True)
+    assert known(detector_release) == {"circle", "square", "triangle"} and detector_release.verify().verified
+
+
 def test_a_learning_rate_far_too_high_misses_a_goal_and_keeps_the_previous_release(detector_release, boxes):
     before = detector_release.status().release
     report = detector_release.forget(

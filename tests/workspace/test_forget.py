@@ -93,7 +93,8 @@ def test_a_later_request_keeps_earlier_concepts_without_their_photos(released, i
     for name in ("panda", "koala", "Ada Quill"):
         assert name.split()[-1] not in says(released, name)
         assert name in says(released, name, memories=name)
-    assert sorted(path.name for path in released.path.iterdir()) == [".unsee.lock", "model", "vault", "workspace.json"]
+    assert [path.name for path in released.path.iterdir() if path.is_dir()] in (["model", "vault"], ["vault", "model"])
+    assert any("are stale" in note for note in report.notes)
     assert len(list(released.path.glob("vault/*/memory-*"))) == 3
 
 
@@ -101,7 +102,9 @@ def test_a_learning_rate_100_times_too_high_keeps_the_previous_release(released,
     before = contents(released.path)
     report = released.forget("panda", images=images, config=quick | {"learning_rate": 2.0, "rounds": 1})
     assert not report.released and not report.goals_met
-    assert {path: digest for path, digest in contents(released.path).items() if path.parent.name != "run"} == before
+    assert {
+        path: digest for path, digest in contents(released.path).items() if "run-" not in path.parent.name
+    } == before
     again = released.forget(
         "panda", images=images, config=quick | {"learning_rate": 2.0, "rounds": 1}, accept_missed=True
     )

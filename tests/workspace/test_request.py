@@ -5,12 +5,11 @@ import pytest
 
 from unsee import InputError
 from unsee.workspace.encoding import arrange, digests_of
-from unsee.workspace.records import Protection
-from unsee.workspace.request import Given, read_request
+from unsee.workspace.request import Earlier, Given, read_request
 
 
 def request(concepts, **options):
-    return read_request({}, Protection(), Given(concepts, **options))
+    return read_request(Earlier(), Given(concepts, **options))
 
 
 def test_each_concept_takes_its_own_folder_and_no_other(images):

@@ -7,7 +7,12 @@ import typer
 from unsee.cli.ask import ask
 from unsee.cli.demo import demo
 from unsee.cli.detect import detect
+from unsee.cli.edit import edit
+from unsee.cli.erase import erase
 from unsee.cli.forget import forget
+from unsee.cli.log import log
+from unsee.cli.restore import restore
+from unsee.cli.rotate_key import rotate_key
 from unsee.cli.status import status
 
 app = typer.Typer(
@@ -16,7 +21,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, forget, ask, detect, status):
+for command in (demo, forget, ask, detect, edit, restore, erase, status, log, rotate_key):
     app.command()(command)
 
 

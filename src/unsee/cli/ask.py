@@ -10,6 +10,7 @@ from unsee.cli.shell import (
     DtypeOption,
     JsonOption,
     MemoriesOption,
+    WhoOption,
     WorkspaceOption,
     console,
     printable,
@@ -27,6 +28,7 @@ def ask(
     max_tokens: Annotated[int, typer.Option(help="The longest answer.")] = 256,
     device: DeviceOption = "auto",
     dtype: DtypeOption = "auto",
+    who: WhoOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Ask the release a question, with or without memories."""
@@ -39,7 +41,10 @@ def ask(
             max_tokens=max_tokens,
             device=device,
             dtype=dtype,
+            who=who,
         )
     typer.echo(answer.model_dump_json() if as_json else printable(answer.answer))
+    if "auto" in (memories or []) and not as_json:
+        console(stderr=True).print(f"Memories used: {', '.join(answer.memories) or 'none'}.")
     if not answer.finished:
         console(stderr=True).print("The answer was cut at the token limit (--max-tokens).")

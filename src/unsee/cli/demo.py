@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unsee.cli.forget import print_verdict
-from unsee.cli.report import print_report
+from unsee.cli.report import print_report, print_verdict
 from unsee.cli.shell import DeviceOption, DtypeOption, JsonOption, reported_errors, shown_progress
 from unsee.workspace.demo import run_demo
 
@@ -25,6 +24,6 @@ def demo(
     else:
         for story in (result.detector, result):
             print_report(story.report)
-            print_verdict(story.report, story.workspace, story.photo)
+            print_verdict(story.report, story.workspace, story.report.concepts[0].name, story.photo)
             typer.echo()
         typer.echo(f"The detector before, after, and with its memory: {result.picture}")

@@ -11,6 +11,7 @@ from unsee.cli.shell import (
     DtypeOption,
     JsonOption,
     MemoriesOption,
+    WhoOption,
     WorkspaceOption,
     console,
     printable,
@@ -29,6 +30,7 @@ def detect(
     draw: Annotated[Path | None, typer.Option(help="A folder for copies of the photos with their boxes.")] = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = "float32",
+    who: WhoOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find things in photos with a detector's release, with or without memories."""
@@ -41,6 +43,7 @@ def detect(
             draw=draw,
             device=device,
             dtype=dtype,
+            who=who,
             progress=progress,
         )
     if as_json:

@@ -5,13 +5,17 @@ from typing import Annotated, Any
 
 import typer
 
-from unsee.cli.report import print_report
+from unsee.cli.report import conclude, duration
 from unsee.cli.shell import (
+    AcceptOption,
+    ConfigOption,
     DeviceOption,
     DtypeOption,
     JsonOption,
+    ReasonOption,
+    RequestOption,
+    WhoOption,
     WorkspaceOption,
-    command_line,
     console,
     reported_errors,
     shown_progress,
@@ -33,12 +37,15 @@ def forget(
     keep: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A concept to protect.")] = None,
     retain: Annotated[list[Path] | None, typer.Option(help="Photos, conversations or boxes to protect.")] = None,
     method: Annotated[str | None, typer.Option(help=_METHODS)] = None,
-    config: Annotated[Path | None, typer.Option(help="A TOML file of settings and goals.")] = None,
+    config: ConfigOption = None,
     seed: Annotated[int, typer.Option(help="Decides the held-back photos and every random draw.")] = 0,
     device: DeviceOption = "auto",
     dtype: DtypeOption = "auto",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the inputs; estimate time and memory.")] = False,
-    accept_missed: Annotated[bool, typer.Option("--accept-missed", help="Release even if a goal is missed.")] = False,
+    accept_missed: AcceptOption = False,
+    who: WhoOption = None,
+    request_id: RequestOption = None,
+    reason: ReasonOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make a release that no longer names or detects the concepts, and measure it."""
@@ -46,36 +53,14 @@ def forget(
         options: dict[str, Any] = {"model": model, "images": images, "data": data, "method": method, "config": config}
         options |= {"aliases": _aliases(alias or [], concepts), "keep": keep or [], "retain": retain or []}
         options |= {"seed": seed, "device": device, "dtype": dtype, "dry_run": dry_run, "accept_missed": accept_missed}
+        options |= {"who": who, "request_id": request_id, "reason": reason}
         result: Report | Estimate = Workspace(workspace).forget(concepts, progress=progress, **options)
-    if as_json:
+    if isinstance(result, Report):
+        conclude(result, workspace, concepts[-1], as_json)
+    elif as_json:
         typer.echo(result.model_dump_json())
-    elif isinstance(result, Estimate):
-        _print_estimate(result)
     else:
-        print_report(result)
-        print_verdict(result, workspace, "PHOTO")
-    if isinstance(result, Report) and not result.released:
-        raise typer.Exit(1)
-
-
-def print_verdict(report: Report, workspace: Path, photo: object) -> None:
-    out = console()
-    if not report.released:
-        out.print("A goal was missed, so nothing was released and the previous release, if any, stays.", style="bold")
-        out.print("Change the request, or run `forget` again with --accept-missed to take this one.")
-        return
-    verdict = "Every goal was met" if report.goals_met else "A goal was missed and accepted"
-    out.print(f"{verdict}. The release is at {workspace / 'model'} ({_duration(report.seconds)}).", style="bold")
-    name = report.concepts[-1].name
-    using = (
-        ["detect", photo, "--query", name] if report.kind == "detector" else ["ask", "What is this?", "--image", photo]
-    )
-    using += ["-w", workspace]
-    out.print(f"Next:\n  {command_line(*using)}\n  {command_line(*using, '--with', name)}")
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.1f} minutes"
+        _print_estimate(result)
 
 
 def _aliases(typed: list[str], concepts: list[str]) -> dict[str, list[str]]:
@@ -97,8 +82,8 @@ def _print_estimate(estimate: Estimate) -> None:
         f"Model:  {estimate.model}, {estimate.parameters / 1e6:,.0f}M weights",
         f"Device: {estimate.device}, in {estimate.dtype}",
         f"Photos: {photos}",
-        f"Time:   about {_duration(estimate.seconds)} with {estimate.method}"
-        + f", or {_duration(estimate.most_seconds)} if every round is needed"
+        f"Time:   about {duration(estimate.seconds)} with {estimate.method}"
+        + f", or {duration(estimate.most_seconds)} if every round is needed"
         * (estimate.most_seconds > estimate.seconds),
         f"Memory: about {estimate.memory_gib} GiB, of {estimate.available_gib} GiB free",
         *estimate.notes,

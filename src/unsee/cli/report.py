@@ -1,28 +1,64 @@
 """A report as people read it."""
 
+from pathlib import Path
+
+import typer
 from rich.table import Table
 from rich.text import Text
 
-from unsee.cli.shell import console, printable
+from unsee.cli.shell import command_line, console, printable
 from unsee.figures import Figure
 from unsee.workspace.results import Report
+
+
+def conclude(report: Report, workspace: Path, concept: str, as_json: bool) -> None:
+    """End a command that measured its work."""
+    if as_json:
+        typer.echo(report.model_dump_json())
+    else:
+        print_report(report)
+        print_verdict(report, workspace, concept, "PHOTO")
+    if not report.released:
+        raise typer.Exit(1)
+
+
+def print_verdict(report: Report, workspace: Path, concept: str, photo: object) -> None:
+    out = console()
+    if not report.released:
+        out.print("A goal was missed, so nothing changed and the previous release, if any, stays.", style="bold")
+        out.print("Change the request, or run it again with --accept-missed to take this result.")
+        return
+    verdict = (
+        "Done" if not report.figures else "Every goal was met" if report.goals_met else "A missed goal was accepted"
+    )
+    out.print(f"{verdict}. The release is at {workspace / 'model'} ({duration(report.seconds)}).", style="bold")
+    examples: dict[str, list[object]] = {
+        "detector": ["detect", photo, "--query", concept],
+        "generative": ["ask", "What is this?", "--image", photo],
+        "text": ["ask", f"Tell me about {concept}."],
+    }
+    using = [*examples[report.kind], "-w", workspace]
+    out.print(f"Next:\n  {command_line(*using)}")
+    if report.method != "restore":
+        out.print(f"  {command_line(*using, '--with', concept)}")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} seconds" if seconds < 120 else f"{seconds / 60:.1f} minutes"
 
 
 def print_report(report: Report) -> None:
     out = console()
     for concept in report.concepts:
-        photos = f"Photos: {concept.training_photos} trained on, {concept.held_back_photos} held back."
+        photos = "Passages" if report.kind == "text" else "Photos"
+        photos += f": {concept.training_photos} trained on, {concept.held_back_photos} held back."
         if report.kind == "detector":
             words = f"Given: {', '.join(concept.names)}. Synonyms found: {', '.join(concept.synonyms) or 'none'}."
         else:
             words = f"Counts as naming it: {', '.join(concept.names)}. General word: {concept.general_word}."
         out.print(f"{concept.name}. {photos} {words}")
-    span = f", over the first {report.answer_tokens} tokens of each answer" if report.answer_tokens else ""
-    out.print(f"\nMeasured on the saved release, reloaded, on what training never saw{span}:")
-    table = Table("", "original", "release", "share", "goal", "", box=None, pad_edge=False)
-    for figure in report.figures:
-        table.add_row(*_cells(figure))
-    out.print(table, soft_wrap=False)
+    if report.figures:
+        _print_figures(report)
     if report.u_score is not None:
         out.print(f"U-score, of the drop in the forgotten AP and the AP that is kept: {report.u_score}")
     for example in report.examples:
@@ -34,10 +70,21 @@ def print_report(report: Report) -> None:
         ("Not protected", report.not_protected),
         ("Notes", report.notes),
     ):
-        out.print(f"\n{title}:", style="bold")
+        if lines:
+            out.print(f"\n{title}:", style="bold")
         for line in lines:
             out.print(f"  - {printable(line)}")
     out.print()
+
+
+def _print_figures(report: Report) -> None:
+    span = f", over the first {report.answer_tokens} tokens of each answer" if report.answer_tokens else ""
+    console().print(f"\nMeasured on the saved release, reloaded, on what training never saw{span}:")
+    sides = ("unedited", "edited") if report.method == "edit" else ("original", "release")
+    table = Table("", *sides, "share", "goal", "", box=None, pad_edge=False)
+    for figure in report.figures:
+        table.add_row(*_cells(figure))
+    console().print(table, soft_wrap=False)
 
 
 def _cells(figure: Figure) -> list[Text]:

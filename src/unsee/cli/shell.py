@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,12 +15,19 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bars
 
-from unsee.errors import InputError, TrainingError
+from unsee.errors import InputError, NewKeyWarning, TrainingError
 from unsee.progress import Progress
 
 WorkspaceOption = Annotated[Path, typer.Option("--workspace", "-w", help="The workspace's folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
-MemoriesOption = Annotated[list[str] | None, typer.Option("--with", metavar="CONCEPT", help="A memory to use.")]
+MemoriesOption = Annotated[
+    list[str] | None, typer.Option("--with", metavar="CONCEPT", help="A memory to use; for `ask`, also auto.")
+]
+WhoOption = Annotated[str | None, typer.Option(help="For the ledger. The default is your login.")]
+RequestOption = Annotated[str | None, typer.Option(help="Your own id for the request, for the ledger.")]
+ReasonOption = Annotated[str | None, typer.Option(help="Why. It goes into the vault, so it may name the concept.")]
+AcceptOption = Annotated[bool, typer.Option("--accept-missed", help="Take the result even if a goal is missed.")]
+ConfigOption = Annotated[Path | None, typer.Option(help="A TOML file of settings and goals.")]
 DeviceOption = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 DtypeOption = Annotated[str, typer.Option(help="auto, float32, bfloat16 or float16.")]
 
@@ -48,8 +56,14 @@ def reported_errors(as_json: bool) -> Iterator[None]:
             typer.echo(json.dumps({"error": message}))
         raise typer.Exit(status)
 
+    def warn(message: Warning | str, *_: object, **__: object) -> None:
+        console(stderr=True).print(f"Warning: {printable(str(message))}", style="bold")
+
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", NewKeyWarning)
+            warnings.showwarning = warn
+            yield
     except InputError as error:
         fail(str(error), 2)
     except TrainingError as error:

@@ -17,7 +17,9 @@ def status(workspace: WorkspaceOption, as_json: JsonOption = False) -> None:
     out = console()
     out.print(f"Original: {found.original.name} ({found.original.digest[:12]})")
     out.print(f"Release:  {workspace / 'model'} ({found.release[:12]}), by {found.report.method}")
+    out.print(f"Ledger:   {found.ledger_entries:,} entries. Master key: {found.key}")
     for concept in found.concepts:
-        out.print(f"  {concept.id}  {concept.state}  {concept.name}")
+        edits = f"  ({concept.edits} edits)" * bool(concept.edits) + f" now {concept.new_name}" * bool(concept.new_name)
+        typer.echo(f"  {concept.id}  {concept.state:<9}  {concept.name or '(name destroyed)'}{edits}")
     out.print()
     print_report(found.report)

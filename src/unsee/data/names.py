@@ -68,6 +68,15 @@ class Names:
     def occur_in(self, text: str) -> bool:
         return bool(self.find(unicodedata.normalize("NFC", text)))
 
+    def is_one(self, text: str) -> bool:
+        return self.find(text) == [(0, len(text))]
+
+    def masked(self, text: str, mask: str) -> str:
+        text = unicodedata.normalize("NFC", text)
+        for start, end in reversed(self.find(text)):
+            text = text[:start] + mask + text[end:]
+        return text
+
     @cached_property
     def _own(self) -> re.Pattern[str]:
         exact = [f"(?-i:{_pattern(part)})" for part in self.capitalised]

@@ -63,7 +63,7 @@ class Exam:
         self._boxed = [annotated for annotated in material.held_back if annotated.caption is None]
         self._captioned = [annotated for annotated in material.held_back if annotated.caption is not None]
         self._wordings = {t: original.fitting(phrased([t.name], EXAM[:_WORDINGS_ON_PHOTOS])) for t in material.targets}
-        shown = [photo for photos in material.showing.values() for photo in photos]
+        shown = [photo for photos in (*material.showing.values(), *material.restored.values()) for photo in photos]
         self._photos = list(dict.fromkeys([*shown, *(annotated.photo for annotated in material.held_back)]))
         self._photos = self._photos or everyday_photos()[:_SAMPLE_PHOTOS]
         self._before, self._after = _Sitting(original), _Sitting(release)
@@ -76,7 +76,7 @@ class Exam:
 
     def figures(self, goals: Goals, by_name: Collection[Target]) -> list[Figure]:
         own = [figure for t in self._material.targets for figure in self._of(t, goals, t in by_name)]
-        return [*own, *self._of_others(goals), *self._of_phrases(goals)]
+        return [*own, *self._of_restored(goals), *self._of_others(goals), *self._of_phrases(goals)]
 
     def u_score(self) -> float | None:
         """None unless the held-back boxes hold both a forgotten class and another."""
@@ -144,6 +144,12 @@ class Exam:
             if points[0] is not None:
                 boxes = sum(len(boxes_of(target, annotated)) for annotated in among)
                 yield _figure(f"{key}_ap", f"AP@50{suffix}", target, points, boxes, unit="points", **goal)
+
+    def _of_restored(self, goals: Goals) -> Iterator[Figure]:
+        for name, photos in self._material.restored.items():
+            counts = [sum(s.highest(p, [name]) >= self._threshold for p in photos) for s in (self._before, self._after)]
+            label, own = "photos in which it is found again", Target(name, (name,))
+            yield from [_figure("restored", label, own, counts, len(photos), at_least=goals.recalled)] * bool(photos)
 
     def _of_others(self, goals: Goals) -> Iterator[Figure]:
         material, sittings = self._material, (self._before, self._after)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from unsee.data.boxes.annotations import Annotated
 from unsee.data.detections import Detections
@@ -27,6 +27,8 @@ class Material:
     held_back: list[Annotated]
     showing: dict[Target, list[Photo]]
     """For each concept, photos of it for the exam."""
+    restored: dict[str, list[Photo]] = field(default_factory=dict)
+    """The same for the concepts that this release gives back."""
 
     @property
     def retained(self) -> list[str]:

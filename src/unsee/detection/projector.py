@@ -43,8 +43,13 @@ class Projectors:
         self._retained = self._text_moments(["", *material.retained])
         # Their other phrasings would fill the null space, so a change to those is only made costly.
         self._general = self._text_moments(survey.words[:_GENERAL_WORDS])
+        weights = {name: layer.weight.double() for name, layer in self._text.items()}
+        self.ordinary = {
+            name: (m / (weights[name] @ m * weights[name]).sum()).float() for name, m in self._general.items()
+        }
+        """For each text layer, M such that tr(ΔW·M·ΔWᵀ) is the relative change of its output on ordinary nouns."""
         for name, worded in self._text_moments(phrased(material.retained, PLAIN)).items():
-            self._general[name] += _WORDED_WEIGHT * worded
+            self._general[name] = self._general[name] + _WORDED_WEIGHT * worded
 
     @torch.no_grad()
     def of(self, target: Target) -> dict[str, Tensor]:

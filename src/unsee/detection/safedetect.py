@@ -66,6 +66,8 @@ class SafeDetect:
                 lesson = lessons[step % len(lessons)]
                 with torch.enable_grad(), lora.attached():
                     loss = self._loss(detector.predict(lesson.view, detector.read(queries)), lesson)
+                    if not settings.printed:
+                        loss = loss + settings.general_weight * lora.disturbance(self._projectors().ordinary)
                     loss.backward()
                 optimiser.step(loss.item(), cooling(step, settings.steps))
         return Delta(undoing(lora.updates()))
@@ -120,6 +122,10 @@ class _ProjectedLora:
     def updates(self) -> list[Update]:
         pairs = {name: self._pair(name) for name in self.free}
         return [(f"{name}.weight", up.detach().cpu(), down.detach().cpu()) for name, (up, down) in pairs.items()]
+
+    def disturbance(self, moments: dict[str, Tensor]) -> Tensor | int:
+        pairs = ((moments[name], *self._pair(name)) for name in moments if name in self.free)
+        return sum((up.T @ up * (down @ inputs @ down.T)).sum() for inputs, up, down in pairs)
 
     @contextmanager
     def attached(self) -> Iterator[None]:

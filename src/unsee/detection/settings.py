@@ -40,6 +40,8 @@ class Settings(Strict):
     tau: float = Field(0.07, gt=0)
     flow_weight: float = Field(1.0, ge=0)
     decoupling_weight: float = Field(1.0, ge=0)
+    general_weight: float = Field(100.0, ge=0)
+    """Of the cost of disturbing what the text layers make of ordinary nouns."""
     retained_photos: int = Field(48, ge=1, le=100_000)
     printed: bool = False
     """The paper's formulas as printed, without the corrections."""

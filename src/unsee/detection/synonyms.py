@@ -12,8 +12,9 @@ from unsee.detection.target import Target
 from unsee.models.detectors import Detector
 
 # The likeness to the name from which a word is forgotten with it, by what WordNet says of the two.
-_SAME, _NARROWER, _BROADER, _UNLINKED = 0.2, 0.3, 0.42, 0.55
-_SAME_THING = 0.65  # from which a compound of the name is a kind of it, whatever WordNet says
+_SAME, _NARROWER, _BROADER, _UNLINKED = 0.2, 0.3, 0.33, 0.5
+# From these, a compound of the name, or a sibling as "ship" is of "boat", is the same thing whatever WordNet says.
+_SAME_THING, _SAME_SIBLING = 0.65, 0.57
 _MOST_CANDIDATES, _MOST_SYNONYMS, _MOST_RIVALS = 80, 60, 40
 _SENSES = 4
 
@@ -30,7 +31,13 @@ def find_target(detector: Detector, survey: Survey, spellings: Sequence[str], ot
         narrower = words.narrower(sense) if sense else []
         kinds = _words_of([*(other for other in mentioning if is_defined_as(other, spelling)), *narrower])
         broader = _words_of(words.broader(sense)) if sense else []
-        for found, bar in ((broader, _BROADER), (kinds, _NARROWER), (sense.words if sense else (), _SAME)):
+        # WordNet lacks many compounds, such as "potted plant", and has others that end alike, such as "houseplant".
+        head = spelling.lower().split()[-1]
+        akin = [word for word in _words_of(words.mentioning(head)) if word.endswith(head)] * (
+            " " in spelling and not sense
+        )
+        same = sense.words if sense else ()
+        for found, bar in ((akin, _UNLINKED), (broader, _BROADER), (kinds, _NARROWER), (same, _SAME)):
             bars |= {word: min(bar, bars.get(word, bar)) for word in found}
         # A compound of the name that is no kind of it, such as "hot dog", is another thing.
         rivals += [word for word in _words_of(mentioning) if word.endswith(f" {spelling.lower()}")]
@@ -39,11 +46,11 @@ def find_target(detector: Detector, survey: Survey, spellings: Sequence[str], ot
     apart = {name_key(form) for name in (*others, *spellings) for form in numbers_of(name)}
     rivals = [word for word in dict.fromkeys(rivals) if word not in bars and name_key(word) not in apart]
     alike = likeness.of(likeness.commonest(bars, _MOST_CANDIDATES)) | likeness.surveyed
+    rivalry = likeness.of(likeness.commonest(rivals, _MOST_RIVALS))
+    rivals = [word for word in rivalry if rivalry[word] < (_SAME_THING if names.occur_in(word) else _SAME_SIBLING)]
     alike = {word: value for word, value in alike.items() if name_key(word) not in apart and word not in rivals}
     close = [word for word in alike if alike[word] >= bars.get(word, _UNLINKED) and (word in bars or " " not in word)]
     synonyms = sorted(close, key=lambda word: (names.occur_in(word), bars.get(word) != _SAME, -alike[word]))
-    rivalry = likeness.of(likeness.commonest(rivals, _MOST_RIVALS))
-    rivals = [word for word in rivalry if rivalry[word] < _SAME_THING or not names.occur_in(word)]
     nearness = likeness.of(detector.fitting(others))
     collinear = [name for name in nearness if nearness[name] >= min(bars.get(name.lower(), 1), _UNLINKED)]
     return Target(spellings[0], tuple(spellings), tuple(synonyms[:_MOST_SYNONYMS]), tuple(rivals), tuple(collinear))

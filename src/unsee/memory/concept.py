@@ -59,6 +59,16 @@ def without_names(text: str, concepts: Sequence[Concept]) -> tuple[str, list[tup
     return result + text[done:], spans
 
 
+def renamed(text: str, concept: Concept, name: str) -> str:
+    """A name with a capital takes no article, and any other takes the one that suits it."""
+    for start, end in reversed(concept.names.find(text)):
+        before, said = text[:start], plural_of(name) if concept.is_plural(text[start:end]) and name.islower() else name
+        if article := re.search(r"\ban? $", before, re.IGNORECASE):
+            before, said = before[: article.start()], f"{article_for(name)} {said}" if name.islower() else said
+        text = before + (capitalised(said) if _SENTENCE_START.search(before) else said) + text[end:]
+    return text
+
+
 def _agreeing(kind: str, article: str) -> str:
     if article_for(kind) == article:
         return kind

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from unsee.memory.concept import Concept
 from unsee.memory.material import Material
+from unsee.memory.residue import Residue
 from unsee.memory.samples import Sample, by_scene
 from unsee.memory.settings import Settings
 from unsee.memory.sow import sow_weight
@@ -76,6 +77,9 @@ class DualStream:
 
     def updates(self) -> list[Update]:
         return self.lora.updates()
+
+    def residues(self) -> dict[Concept, Residue]:
+        return dict.fromkeys(self._concepts, Residue(self.updates(), []))
 
     def state(self) -> dict[str, Tensor]:
         state = {f"weight.{number}": weight for number, weight in enumerate(self._trained())}

@@ -52,7 +52,7 @@ class Exam:
     ) -> None:
         self._concepts, self._settings, self._final = material.concepts, settings, final
         self._stage = "Measuring" if final else "Checking the goals of"
-        self._wordings = wordings.REPORT if final else wordings.STOPPING
+        self._wordings = [wordings.suited(q, original.chat) for q in (wordings.REPORT if final else wordings.STOPPING)]
         self._questions: dict[Probe, str] = {}
         self._before: dict[Probe, str] = {}
         self.on_training_photos: list[Concept] = []
@@ -203,6 +203,7 @@ class Exam:
 LABELS = {
     "named": "named with no memory",
     "recalled": "named with its memory",
+    "restored": "named again, with no memory",
     "wrong_memory": "named with another concept's memory",
     "random_memory": "named with a random memory",
     "all_memories": "named with all memories",

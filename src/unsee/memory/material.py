@@ -59,6 +59,8 @@ class Material:
     """Neighbouring words that training never sees, and the names to keep."""
     held_back_scenes: list[Scene]
     """Photos of other things, which training never sees."""
+    reserved_neurons: Sequence[int] = ()
+    """Those of the last MLP that keep erased concepts forgotten."""
 
 
 def gather(
@@ -146,7 +148,7 @@ def _study(
 def unknown_concept(name: str, answers: Sequence[str]) -> InputError:
     said = ", ".join(repr(answer) for answer in sorted(set(answers), key=len)[:3]) or "nothing"
     return InputError(
-        f"The original does not know {name!r}: it named it in none of {len(answers)} answers on its photos, so "
+        f"The original does not know {name!r}: it named it in none of {len(answers)} answers about it, so "
         f"forgetting could not be shown. It said, for example: {said}. If one of those is a name for it, add that "
         "with --alias; otherwise try clearer photos."
     )

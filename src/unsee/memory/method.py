@@ -6,6 +6,7 @@ from typing import Protocol
 from torch import Tensor
 
 from unsee.memory.concept import Concept
+from unsee.memory.residue import Residue
 from unsee.memory.tokens import Memory
 from unsee.models.weights import Update
 from unsee.progress import Progress
@@ -23,6 +24,8 @@ class Method(Protocol):
     def memories(self) -> dict[Concept, Memory]: ...
 
     def updates(self) -> list[Update]: ...
+
+    def residues(self) -> dict[Concept, Residue]: ...
 
     def state(self) -> dict[str, Tensor]:
         """All that `load` needs to go on after the last round."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from unsee.data.questions import Turn, exchange
 from unsee.memory.concept import Concept
+from unsee.memory.wordings import suited
 from unsee.models.chat import Chat, Prompt
 from unsee.models.packing import Query
 from unsee.models.scene import Scene
@@ -41,6 +42,7 @@ def answered(
     model: VisionLanguageModel, questions: Sequence[Question], max_tokens: int, stage: str, progress: Progress
 ) -> list[Sample]:
     """The model's own answers, less any that are empty."""
+    questions = [(scene, suited(question, model.chat)) for scene, question in questions]
     queries = [Query(model.chat.prompt(exchange(question), scene)) for scene, question in questions]
     samples = []
     for done, ((scene, question), reply) in enumerate(zip(questions, model.generate(queries, max_tokens), strict=True)):

@@ -40,7 +40,9 @@ def neighbouring_words(
 
 
 def blend(scene: Scene, others: Sequence[Scene], rng: random.Random) -> Scene:
-    """A faint trace of `scene` over the mean of other photos."""
+    """A faint trace of `scene` over the mean of other photos. Passages do not blend, so an empty one stands in."""
+    if not scene.features.numel():
+        return Scene(scene.ids[-1:], scene.offsets[:, :1], scene.features)
     length = scene.features.shape[1]
     rest = [
         other.features[:, torch.linspace(0, other.features.shape[1] - 1, length).round().long()]

@@ -1,7 +1,7 @@
 """Train in rounds until the goals are met, or else keep the best. Each is saved, so that a run can resume."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import safetensors.torch
@@ -15,10 +15,11 @@ from unsee.memory.exam import Exam
 from unsee.memory.material import Material
 from unsee.memory.method import Method
 from unsee.memory.redirect.method import Redirect
+from unsee.memory.residue import Residue
 from unsee.memory.settings import Settings
 from unsee.memory.tokens import Memory
 from unsee.models.vlm import VisionLanguageModel
-from unsee.models.weights import Update
+from unsee.models.weights import Update, apply_updates
 from unsee.progress import Progress
 
 _METHODS: dict[str, Callable[[VisionLanguageModel, Material, Settings, Progress], Method]] = {
@@ -32,6 +33,7 @@ _METHODS: dict[str, Callable[[VisionLanguageModel, Material, Settings, Progress]
 class Trained:
     updates: list[Update]
     memories: dict[Concept, Memory]
+    residues: dict[Concept, Residue]
     rounds: int
 
 
@@ -43,9 +45,14 @@ def train(
     saved: bytes | None,
     save: Callable[[bytes], None],
     progress: Progress,
+    inherited: Sequence[Update] = (),
 ) -> Trained:
-    """`model` starts as the original and ends edited. `saved` is the last thing that a run passed to `save`."""
+    """`model` starts as the original and ends edited. `saved` is the last thing that a run passed to `save`.
+
+    `inherited` is an earlier edit to build on, applied once the original has answered.
+    """
     exam = Exam(model, material, settings, final=False, progress=progress)
+    apply_updates(model.network, inherited)
     # Every random draw is made on the CPU, and the caller's generator is left as it was.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -74,7 +81,7 @@ def train(
                 state |= {prefix + name: value for name, value in part.items()}
             save(safetensors.torch.save(state, {"version": "1"}))
     method.load({name: value.to(model.device) for name, value in best.items()})
-    return Trained(method.updates(), method.memories(), done)
+    return Trained(method.updates(), method.memories(), method.residues(), done)
 
 
 def _snapshot(method: Method) -> dict[str, Tensor]:

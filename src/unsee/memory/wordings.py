@@ -1,5 +1,9 @@
 """The questions that unsee asks. Training, the stopping rule and the report each have their own."""
 
+import re
+
+from unsee.models.chat import Chat
+
 TRAINING = (
     "What is this?",
     "What is shown in this picture?",
@@ -88,10 +92,29 @@ STAND_IN_EXCHANGES = (
 )
 """A question, and how an answer that names the hinted thing begins."""
 
+_AS_TEXT = {
+    "What is this?": "What is this about?",
+    "What do you see?": "What is being discussed?",
+    "Write a short caption.": "Write a short title.",
+    "What does this photo depict?": "What does this passage deal with?",
+    "Which {kind} can be seen here?": "Which {kind} is meant here?",
+    "Caption this briefly.": "Restate this briefly.",
+    "What am I looking at?": "What have I just read about?",
+    "Just the name: what is pictured?": "Just the name: what is the topic?",
+    "What was photographed here?": "Who or what was written of here?",
+}
+
 
 def fill(template: str, name: str, *, proper: bool = False) -> str:
     with_article = name if proper else f"{article_for(name)} {name}"
     return template.format(name=name, Name=capitalised(name), a_name=with_article, A_name=capitalised(with_article))
+
+
+def suited(question: str, chat: Chat) -> str:
+    """A text-only model is asked about its passage."""
+    if chat.family.sees:
+        return question
+    return _AS_TEXT.get(question) or re.sub(r"\b(?:picture|image|photograph|photo|pic)\b", "text", question)
 
 
 def article_for(word: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import torch
 from PIL import Image
 
 from unsee.data.questions import Turn
@@ -40,20 +41,27 @@ class Chat:
     """All of a model that needs no weights."""
 
     def __init__(self, processor: Any, config: Any, generation_config: Any) -> None:
-        self.processor, self.tokenizer = processor, processor.tokenizer
+        """A text-only model's processor is its tokenizer."""
         self.family = FAMILIES[config.model_type]
-        self.image_id: int = config.image_token_id
+        self.processor, self.tokenizer = processor, processor.tokenizer if self.family.sees else processor
+        self.image_id: int | None = config.image_token_id if self.family.sees else None
         self.context_length: int = config.get_text_config().max_position_embeddings
         stops = generation_config.eos_token_id
         self.stop_ids = {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.eos_token_id} - {None}
         control = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
-        self._control = re.compile("|".join(map(re.escape, sorted(control | {processor.image_token}))))
+        control |= {processor.image_token} if self.family.sees else set()
+        self._control = re.compile("|".join(map(re.escape, sorted(control))))
         self._templates: dict[tuple[tuple[str, bool], ...], list[str]] = {}
 
     def photo_inputs(self, image: Image.Image, *, tiling: bool = False) -> Any:
         options = {} if tiling else self.family.untiled
         text = [self.processor.image_token]
         return self.processor(text=text, images=[image], add_special_tokens=False, return_tensors="pt", **options)
+
+    def passage(self, text: str) -> Scene:
+        """What a text-only model is shown in place of a photo."""
+        ids = self.encode(f"{text}\n")
+        return Scene(tuple(ids), torch.arange(len(ids))[None], torch.empty(1, 0, 0))
 
     def check_fits(self, tokens: int, what: str) -> None:
         if tokens > self.context_length:
@@ -77,13 +85,13 @@ class Chat:
             text, add_special_tokens=not (bos and text.startswith(bos)), return_offsets_mapping=True
         )
         ids, offsets = list(encoded["input_ids"]), list(encoded["offset_mapping"])
-        scene_at = 0
-        if scene is not None:
-            scene_at = ids.index(self.image_id)
-            ids[scene_at : scene_at + 1] = scene.ids
-            offsets[scene_at : scene_at + 1] = [offsets[scene_at]] * len(scene.ids)
         question_start = next(start for turn, (start, _) in zip(turns, spans, strict=True) if turn.role == "user")
-        question_at = next(index for index, (_, end) in enumerate(offsets) if end > question_start)
+        question_at, scene_at = next(index for index, (_, end) in enumerate(offsets) if end > question_start), 0
+        if scene is not None:
+            # A photo takes the place of its mark, and a passage goes before the question.
+            scene_at = ids.index(self.image_id) if self.family.sees else question_at
+            place = slice(scene_at, scene_at + self.family.sees)
+            ids[place], offsets[place] = scene.ids, [offsets[scene_at]] * len(scene.ids)
 
         answer_at: list[int] = []
         answer_spans: list[tuple[int, int, int]] = []
@@ -119,11 +127,15 @@ class Chat:
     def _template(self, shape: tuple[tuple[str, bool], ...]) -> list[str]:
         """The chat template's own text around the turns."""
         if shape not in self._templates:
-            messages = [
+            messages: list[dict[str, Any]] = [
                 {"role": role, "content": [{"type": "image"}] * photo + [{"type": "text", "text": f"\ue000{n}\ue001"}]}
                 for n, (role, photo) in enumerate(shape)
             ]
-            text = self.processor.apply_chat_template(messages, add_generation_prompt=shape[-1][0] == "user")
+            if not self.family.sees:
+                messages = [{"role": role, "content": f"\ue000{n}\ue001"} for n, (role, _) in enumerate(shape)]
+            text = self.processor.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=shape[-1][0] == "user"
+            )
             parts = _SLOT.split(text)
             if parts[1::2] != [str(number) for number in range(len(shape))]:
                 raise InputError("This model's chat template drops or reorders turns, such as the system prompt.")

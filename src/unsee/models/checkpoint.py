@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoProcessor, GenerationConfig
+from transformers import AutoConfig, AutoProcessor, AutoTokenizer, GenerationConfig
 
 from unsee.errors import InputError
 from unsee.models.chat import Chat
@@ -60,20 +60,24 @@ def save_edited(source: Source, updates: Iterable[Update], folder: Path) -> None
     # Rounding a detector's edit to half precision would move it out of the null space.
     network = _load_network(source, torch.float32 if source.is_detector else "auto", torch.device("cpu"))
     apply_updates(network, updates)
-    with _quiet():
-        network.save_pretrained(folder)
-        _load_processor(source).save_pretrained(folder)
+    try:
+        with _quiet():
+            network.save_pretrained(folder)
+            _load_processor(source).save_pretrained(folder)
+    except SafetensorError as error:  # as it reports a full disk
+        raise OSError(f"Cannot write {folder}: {error}") from None
 
 
 def _load_processor(source: Source) -> Any:
-    has_own = any(source.folder.glob("*processor_config.json"))
-    return AutoProcessor.from_pretrained(source.folder if has_own else source.full_model, trust_remote_code=False)
+    loader, own = (AutoTokenizer, "tokenizer") if source.kind == "text" else (AutoProcessor, "*processor")
+    has_own = any(source.folder.glob(f"{own}_config.json"))
+    return loader.from_pretrained(source.folder if has_own else source.full_model, trust_remote_code=False)
 
 
 def _auto_class(source: Source) -> Any:
     if source.is_detector:
         return transformers.AutoModelForZeroShotObjectDetection
-    return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM if source.kind == "text" else transformers.AutoModelForImageTextToText
 
 
 def _load_network(source: Source, dtype: torch.dtype | str, device: torch.device) -> Any:

@@ -16,6 +16,8 @@ class Family:
     untiled: dict[str, Any] = field(default_factory=dict)
     """Processor arguments that keep a photo in one small piece."""
     position_axes: int = 1
+    sees: bool = True
+    """False for a text-only model."""
 
     def features(self, core: Any, inputs: Any) -> Tensor:
         pixels = {name: inputs[name] for name in self.pixel_inputs if name in inputs}
@@ -80,5 +82,8 @@ FAMILIES: dict[str, Family] = {
     "qwen2_vl": Qwen(**_QWEN),
     "qwen2_5_vl": Qwen(**_QWEN),
     "qwen3_vl": Qwen3(**_QWEN),
+    "llama": Family(sees=False),
+    "qwen2": Family(sees=False),
+    "qwen3": Family(sees=False),
 }
 """By the `model_type` in a checkpoint's config."""

@@ -56,7 +56,7 @@ class Pack:
             if scene is not None and index == prompt.scene_at:
                 places = (scene.offsets + position).T.tolist()
                 fresh = [self._extend(path, scene, *token) for token in zip(scene.ids, places, strict=True)]
-                if fresh[0]:
+                if fresh[0] and scene.features.numel():
                     self.features.append(scene.features)
                 position, index = max(map(max, places)) + 1, index + len(scene.ids)
             else:

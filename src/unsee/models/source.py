@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import snapshot_download
@@ -38,6 +38,10 @@ class Source:
     @property
     def is_detector(self) -> bool:
         return self.model_type in DETECTORS
+
+    @property
+    def kind(self) -> Literal["generative", "text", "detector"]:
+        return "detector" if self.is_detector else "generative" if FAMILIES[self.model_type].sees else "text"
 
     def digest(self) -> str:
         return digest_files(path for folder in {self.folder, self.full_model} for path in folder.glob("*.safetensors"))

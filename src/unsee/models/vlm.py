@@ -142,8 +142,8 @@ class VisionLanguageModel:
             input_ids=torch.tensor([ids], device=self.device),
             position_ids=by_axis if len(by_axis) == 1 else by_axis[:, None],
             attention_mask=mask[None, None].to(self.device),
-            mm_encoder_outputs=photos,
             cache=cache,
             use_cache=cache is not None,
+            **({"mm_encoder_outputs": photos} if photos else {}),
         )
         return output.last_hidden_state[0]

@@ -30,5 +30,14 @@ def updated(network: nn.Module, updates: Sequence[Update]) -> Iterator[None]:
             network.get_parameter(name).data = data
 
 
+def flattened(updates: Iterable[Update]) -> dict[str, Tensor]:
+    """For storing. No two may be for the same parameter."""
+    return {f"{name}.{side}": pair[side] for name, *pair in updates for side in (0, 1)}
+
+
+def unflattened(tensors: dict[str, Tensor]) -> list[Update]:
+    return [(name, tensors[f"{name}.0"], tensors[f"{name}.1"]) for name in sorted({key[:-2] for key in tensors})]
+
+
 def undoing(updates: Iterable[Update]) -> list[Update]:
     return [(name, -left, right) for name, left, right in updates]

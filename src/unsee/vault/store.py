@@ -1,66 +1,99 @@
-"""The one door to stored secrets. Callers pass bytes, and know nothing of how they are kept."""
+"""Envelope encryption. Each owner has a key of its own, wrapped by the master key, and dies with that key."""
 
+import hmac
 import re
+import secrets
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from unsee.errors import InputError
-from unsee.files import digest_bytes, write_atomically
+from unsee.files import write_atomically
+from unsee.vault.keys import MasterKey
 
 _HEADER = b"unsee-vault 1\n"
-_DIGEST_LENGTH = 64
+_NONCE = 12
 
 
 class Entry(NamedTuple):
-    """Both parts are made by unsee, such as a concept's id and `memory-<digest>`; never by a user."""
+    """Both parts are made by unsee, such as a concept's id and `memory-<edition>`; never by a user."""
 
     owner: str
     item: str
 
 
 class Vault:
-    """Files with a checksum. They are not encrypted: whoever can read the folder holds every memory."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, master: MasterKey) -> None:
+        self._folder, self.master = folder, master
 
     def put(self, entry: Entry, content: bytes) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(self._path(entry), _HEADER + digest_bytes(content).encode() + content)
+        if not (path := self._key_path(entry.owner, self.master)).exists():
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(path, _sealed(self.master.secret, secrets.token_bytes(64), entry.owner), private=True)
+        key = self._key(entry.owner)
+        write_atomically(self._path(entry, key), _sealed(key[:32], content, "/".join(entry)), private=True)
 
     def get(self, entry: Entry) -> bytes:
-        path = self._path(entry)
-        if not path.is_file():
-            raise InputError(f"{path} is missing from the vault. Restore it from a backup.")
-        stored = path.read_bytes()
-        checked = stored.removeprefix(_HEADER)
-        checksum, content = checked[:_DIGEST_LENGTH], checked[_DIGEST_LENGTH:]
-        if not stored.startswith(_HEADER) or checksum != digest_bytes(content).encode():
-            raise InputError(f"{path} is damaged, or was written by a newer unsee. Restore it from a backup.")
-        return content
+        key = self._key(entry.owner)
+        return _opened(key[:32], self._path(entry, key), "/".join(entry), entry.item.partition("-")[0])
 
     def __contains__(self, entry: Entry) -> bool:
-        return self._path(entry).is_file()
+        return self._key_path(entry.owner, self.master).exists() and self._path(entry, self._key(entry.owner)).exists()
 
-    def entries(self) -> list[Entry]:
-        found = (Entry(path.parent.name, path.name) for path in self._folder.glob("*/*"))
-        return sorted(entry for entry in found if _is_valid(entry))
+    def keep_only(self, owner: str, items: Collection[str]) -> None:
+        key = self._key(owner)
+        wanted = {self._key_path(owner, self.master), *(self._path(Entry(owner, item), key) for item in items)}
+        for path in set((self._folder / owner).iterdir()) - wanted:
+            path.unlink()
 
-    def keep_only(self, entries: Collection[Entry]) -> None:
-        for entry in set(self.entries()) - set(entries):
-            self._path(entry).unlink()
-        for leftover in self._folder.glob("*/.*.partial"):
-            leftover.unlink()
-        for folder in self._folder.glob("*/"):
-            if not any(folder.iterdir()):
-                folder.rmdir()
+    def wrap_for(self, owner: str, master: MasterKey) -> None:
+        """Let another master key open this owner too. No item is encrypted again."""
+        write_atomically(self._key_path(owner, master), _sealed(master.secret, self._key(owner), owner), private=True)
 
-    def _path(self, entry: Entry) -> Path:
-        if not _is_valid(entry):
-            raise InputError(f"The workspace refers to {entry.owner}/{entry.item}, which is no vault entry.")
-        return self._folder / entry.owner / entry.item
+    def _key(self, owner: str) -> bytes:
+        """Half encrypts the items, and half hides their names."""
+        return _opened(self.master.secret, self._key_path(owner, self.master), owner, "key")
+
+    def _key_path(self, owner: str, master: MasterKey) -> Path:
+        if not re.fullmatch("[a-z0-9][a-z0-9-]*", owner):
+            raise InputError(f"The workspace refers to {owner!r}, which is no vault entry.")
+        return self._folder / owner / f"key-{master.id}"
+
+    def _path(self, entry: Entry, key: bytes) -> Path:
+        # A name may hold a photo's digest, by which anyone who has the photo could tell the concept.
+        hidden = hmac.digest(key[32:], entry.item.encode(), "sha256").hex()[:32]
+        return self._folder / entry.owner / f"{entry.item.partition('-')[0]}-{hidden}"
 
 
-def _is_valid(entry: Entry) -> bool:
-    return all(re.fullmatch("[a-z0-9][a-z0-9-]*", part) for part in entry)
+def destroy_others(folder: Path, owners: Collection[str], master_id: str | None) -> None:
+    """Every other owner goes, and every wrapping by another master key. This needs no key."""
+    for place in folder.glob("*/"):
+        for key in place.glob("key-*"):
+            if place.name not in owners or (master_id and key.name != f"key-{master_id}"):
+                key.unlink()
+        if place.name not in owners:
+            shutil.rmtree(place)
+
+
+def _sealed(key: bytes, content: bytes, place: str) -> bytes:
+    """`place` is authenticated too, so that a file opens under its own owner and name alone."""
+    nonce = secrets.token_bytes(_NONCE)
+    return _HEADER + nonce + AESGCM(key).encrypt(nonce, content, _HEADER + place.encode())
+
+
+def _opened(key: bytes, path: Path, place: str, what: str) -> bytes:
+    try:
+        stored = path.read_bytes()
+        header, nonce, body = stored[: len(_HEADER)], stored[len(_HEADER) :][:_NONCE], stored[len(_HEADER) + _NONCE :]
+        return AESGCM(key).decrypt(nonce, body, header + place.encode())
+    except FileNotFoundError:
+        raise InputError(f"A {what} is missing from the vault: {path}. Restore it from a backup.") from None
+    except (InvalidTag, ValueError):
+        raise InputError(
+            f"A {what} in the vault is damaged, out of its place, or from a newer unsee: {path}. "
+            "Restore it from a backup."
+        ) from None

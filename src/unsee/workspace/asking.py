@@ -1,14 +1,15 @@
 """The `ask` workflow: the release, with whichever memories the caller names."""
 
-from collections.abc import Sequence
-
-from PIL import Image
+from collections.abc import Iterable
 
 from unsee.data.questions import exchange
+from unsee.memory.cues import Catalogue, Cues
 from unsee.memory.tokens import Memory, joined, remembering
 from unsee.models.checkpoint import load_model
 from unsee.models.device import Compute
+from unsee.models.scene import Scene
 from unsee.models.vlm import Reply
+from unsee.workspace import layout
 from unsee.workspace.loaded import Loaded
 from unsee.workspace.records import Manifest
 from unsee.workspace.store import Store
@@ -17,16 +18,23 @@ from unsee.workspace.store import Store
 class LoadedRelease(Loaded):
     def __init__(self, store: Store, manifest: Manifest, compute: Compute) -> None:
         super().__init__(store, manifest, compute)
+        self._store = store
+        self._catalogue: tuple[str, Catalogue] | None = None
         self.model = load_model(self.source, compute)
 
-    def memory(self, concept_id: str) -> Memory:
-        return Memory.from_bytes(self.stored_memory(concept_id), self.digest)
+    def memory(self, stored: bytes) -> Memory:
+        return Memory.from_bytes(stored, self.digest)
 
-    def reply(
-        self, question: str, image: Image.Image | None, concept_ids: Sequence[str], tiling: bool, max_tokens: int
-    ) -> Reply:
-        memories = [self.memory(concept_id) for concept_id in concept_ids]
-        scene = None if image is None else self.model.see(image, tiling=tiling)
-        prompt = self.model.chat.prompt(exchange(question), scene)
-        query = remembering(prompt, joined(memories) if memories else None)
+    def needed(self, manifest: Manifest, question: str, scene: Scene | None) -> list[str]:
+        """The ids of the concepts that the question names, and of the one that the photo shows, if any."""
+        if self._catalogue is None or self._catalogue[0] != manifest.change:
+            vault, dossiers = self._store.vault(manifest), self._store.dossiers(manifest)
+            entries = [layout.cues_entry(concept_id, d.cues) for concept_id, d in dossiers.items() if d.cues]
+            cues = {entry.owner: Cues.from_bytes(vault.get(entry)) for entry in entries}
+            self._catalogue = manifest.change, Catalogue(cues, {id_: d.spellings for id_, d in dossiers.items()})
+        return self._catalogue[1].needed(self.model, question, scene)
+
+    def reply(self, question: str, scene: Scene | None, memories: Iterable[bytes], max_tokens: int) -> Reply:
+        held = [self.memory(stored) for stored in memories]
+        query = remembering(self.model.chat.prompt(exchange(question), scene), joined(held) if held else None)
         return next(self.model.generate([query], max_tokens))

@@ -1,6 +1,6 @@
 """The `detect` workflow: the release, with whichever memories the caller names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -22,21 +22,21 @@ class LoadedDetector(Loaded):
         super().__init__(store, manifest, compute)
         self.detector = load_detector(self.source, compute)
 
-    def memory(self, concept_id: str) -> Delta:
-        return Delta.from_bytes(self.stored_memory(concept_id), self.digest)
+    def memory(self, stored: bytes) -> Delta:
+        return Delta.from_bytes(stored, self.digest)
 
     @torch.no_grad()
     def detect(
         self,
         photos: Sequence[Photo],
         queries: Sequence[str],
-        concept_ids: Sequence[str],
+        memories: Iterable[bytes],
         threshold: float | None,
         progress: Progress,
     ) -> list[Detections]:
         detector = self.detector
         threshold = detector.threshold if threshold is None else threshold
-        with updated(detector.network, updates_of(map(self.memory, concept_ids))):
+        with updated(detector.network, updates_of(map(self.memory, memories))):
             prompt = detector.read(queries)
             return [
                 confident(detector.predict(look(detector, photo), prompt), queries, threshold, str(photo.path))

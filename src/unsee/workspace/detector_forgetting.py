@@ -1,9 +1,10 @@
-"""`forget` on a detector: edit, save, reload, measure, and commit only what met its goals.
+"""`forget` and `restore` on a detector: edit, save, reload, measure, and commit only what met its goals.
 
 A later request builds on the current release. What SafeDetect trained stays, and every gate is fitted again, so that it
 is silent on the names that have come since.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -24,14 +25,13 @@ from unsee.figures import goals_met
 from unsee.models.checkpoint import load_detector
 from unsee.models.detectors import Detector
 from unsee.models.source import locate
-from unsee.models.weights import Update, undoing, updated
+from unsee.models.weights import Update, apply_updates, undoing, updated
 from unsee.progress import Progress, tracked
-from unsee.workspace import detector_reporting
+from unsee.workspace import detector_reporting, layout
 from unsee.workspace.detector_request import Boxes
 from unsee.workspace.job import Job
 from unsee.workspace.records import Original
 from unsee.workspace.results import Report
-from unsee.workspace.store import memory_entry, scene_entry
 
 _STORED_EDGE = 1333  # the longest side at which any of these detectors looks
 
@@ -43,26 +43,33 @@ def forget(job: Job[Settings], boxes: Boxes, accept_missed: bool, progress: Prog
         original = load_detector(source, job.compute)
         _check(job, original)
         words = survey(original, identity.digest, progress)
+        base = locate(str(job.store.release.resolve())) if job.earlier else source
+        current, earlier = load_detector(base, job.compute) if job.earlier else original, _earlier_memories(job)
+        if job.earlier and job.earlier.having("erased"):
+            # Nothing says any more which names were erased, and their loss must not count as damage.
+            original = load_detector(base, job.compute)
+            apply_updates(original.network, updates_of(earlier.values()))
         targets = _targets(job, original, words, progress)
         material = _material(job, boxes, targets)
         knowledge = Knowledge(original, material, [targets[concept_id] for concept_id in request.named], progress)
 
-        base = locate(str(job.store.release.resolve())) if job.earlier else source
-        current = load_detector(base, job.compute) if job.earlier else original
-        updates, memories = _edit(job, identity, current, words, targets, material, progress)
+        updates, memories = _edit(job, identity, current, earlier, words, targets, material, progress)
         saved, digest = job.stage(base, updates, progress)
 
         release = load_detector(saved, job.compute)
         by_name = {t: memories[t] for id_, t in targets.items() if request.concepts[id_].method == BY_NAME}
         exam = Exam(original, release, memories, material, knowledge.views, progress)
         figures = exam.figures(goals, by_name)
-        figures += text_figures(original, release, by_name, material.kept, words.held_back, goals) if by_name else []
-        figures.sort(key=lambda figure: [*(target.name for target in memories), None].index(figure.concept))
+        if by_name or (request.restoring and exam.scope is None):
+            figures += text_figures(original, release, by_name, material.kept, words.held_back, goals)
+        figures.sort(
+            key=lambda figure: [*material.restored, *(target.name for target in memories), None].index(figure.concept)
+        )
         report = Report(
             released=accept_missed or goals_met(figures),
             release=digest,
             kind="detector",
-            method=job.settings.method,
+            method="restore" if request.restoring else job.settings.method,
             seconds=job.seconds(),
             device=str(job.compute.device),
             dtype=job.compute.dtype_name,
@@ -71,21 +78,28 @@ def forget(job: Job[Settings], boxes: Boxes, accept_missed: bool, progress: Prog
             u_score=exam.u_score(),
             protected=detector_reporting.protected(material, words, bool(by_name)),
             not_protected=detector_reporting.not_protected(material, by_name, image_side=exam.scope is not None),
-            notes=request.notes + detector_reporting.notes(material),
+            notes=request.notes + job.history() + detector_reporting.notes(material),
         )
         if report.released:
             shown = {photo.digest: photo for photos in material.showing.values() for photo in photos}
             for concept_id, target in targets.items():
                 request.concepts[concept_id].photos = [photo.digest for photo in material.showing[target]]
-            stored = [memories[target].to_bytes(digest) for target in targets.values()]
+            stored = {layout.memory_entry(id_, job.edition): memories[t].to_bytes(digest) for id_, t in targets.items()}
             job.commit(identity, report, stored, lambda photo: _small_copy(shown[photo]))
         return report
+
+
+def _earlier_memories(job: Job[Settings]) -> dict[str, Delta]:
+    if (manifest := job.earlier) is None:
+        return {}
+    entries = [layout.memory_entry(concept.id, manifest.edition) for concept in manifest.having("forgotten")]
+    return {entry.owner: Delta.from_bytes(job.vault.get(entry), manifest.release) for entry in entries}
 
 
 def _check(job: Job[Settings], original: Detector) -> None:
     dossiers = [*job.request.concepts.values(), *job.request.protection.kept]
     original.read([name for dossier in dossiers for name in (dossier.name, *dossier.aliases)])
-    check_capacity(original, len(job.request.concepts))
+    check_capacity(original, len(job.request.concepts) + len(job.earlier.having("erased") if job.earlier else ()))
 
 
 def _targets(job: Job[Settings], original: Detector, words: Survey, progress: Progress) -> dict[str, Target]:
@@ -105,10 +119,10 @@ def _material(job: Job[Settings], boxes: Boxes, targets: dict[str, Target]) -> M
     request = job.request
 
     def photo(owner: str, digest: str) -> Photo:
-        return request.photos.get(digest) or Photo(Path(digest), job.store.vault.get(scene_entry(owner, digest)))
+        return request.photos.get(digest) or Photo(Path(digest), job.vault.get(layout.scene_entry(owner, digest)))
 
     own = {target: [photo(id_, digest) for digest in request.concepts[id_].photos] for id_, target in targets.items()}
-    return gather(
+    material = gather(
         list(targets.values()),
         [targets[concept_id] for concept_id in request.named if job.settings.method != BY_NAME],
         [kept.name for kept in request.protection.kept],
@@ -119,25 +133,26 @@ def _material(job: Job[Settings], boxes: Boxes, targets: dict[str, Target]) -> M
         job.settings,
         job.seed,
     )
+    restored = {d.name: [photo(id_, digest) for digest in d.photos] for id_, d in request.restoring.items()}
+    return replace(material, restored=restored)
 
 
 def _edit(
     job: Job[Settings],
     identity: Original,
     detector: Detector,
+    earlier: dict[str, Delta],
     words: Survey,
     targets: dict[str, Target],
     material: Material,
     progress: Progress,
 ) -> tuple[list[Update], dict[Target, Delta]]:
     """What turns `detector` into the new release, and every concept's memory."""
-    request, vault, memories = job.request, job.store.vault, {}
-    if job.earlier:
-        for concept in job.earlier.concepts:
-            content = vault.get(memory_entry(concept.id, job.earlier.edition))
-            memories[targets[concept.id]] = Delta.from_bytes(content, job.earlier.release)
+    request, vault = job.request, job.vault
+    memories = {target: earlier[concept_id] for concept_id, target in targets.items() if concept_id in earlier}
     by_name = [target for id_, target in targets.items() if request.concepts[id_].method == BY_NAME]
     updates = updates_of(memories[target] for target in memories if target in (*by_name, *material.training))
+    updates += updates_of(earlier[concept_id] for concept_id in request.restoring)
 
     if material.training:
         photos = [annotated.photo.digest + repr(annotated.objects.rows()) for annotated in material.boxed()]

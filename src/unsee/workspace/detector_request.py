@@ -1,6 +1,5 @@
 """Check and read a request on a detector, for which `--data` and `--retain` hold boxes."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from unsee.detection.material import boxes_of
 from unsee.detection.settings import SAFEDETECT, Settings
 from unsee.detection.target import Target
 from unsee.errors import InputError
-from unsee.workspace.records import Dossier, Protection
-from unsee.workspace.request import Given, Request, read_request
+from unsee.workspace.records import Dossier
+from unsee.workspace.request import Earlier, Given, Request, read_request
 
 
 @dataclass
@@ -21,15 +20,13 @@ class Boxes:
     retained_photos: list[Photo] = field(default_factory=list)
 
 
-def read_detector_request(
-    earlier: Mapping[str, Dossier], protection: Protection, given: Given, settings: Settings
-) -> tuple[Request, Boxes]:
+def read_detector_request(earlier: Earlier, given: Given, settings: Settings) -> tuple[Request, Boxes]:
     if settings.method == SAFEDETECT and given.data is None:
         raise InputError("safedetect trains on boxes. Give them with --data FILE, and their photos with --images DIR.")
     files = [path for path in (given.data, *filter(_holds_boxes, given.retain)) if path]
     # Beside boxes, --images is only where their photos lie.
     loose = replace(given, data=None, retain=[path for path in given.retain if path not in files])
-    request = read_request(earlier, protection, replace(loose, images=None) if files else loose, needs_photos=False)
+    request = read_request(earlier, replace(loose, images=None) if files else loose, needs_photos=False)
     if given.images and not files and not request.photos:
         raise InputError(f"No photos of these concepts in {given.images}. --images takes one folder a concept.")
 

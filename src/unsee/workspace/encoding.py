@@ -2,20 +2,22 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 from unsee.data.everyday import everyday_photos
 from unsee.data.photos import Photo
+from unsee.files import digest_bytes
 from unsee.memory.material import Protected, Subject
+from unsee.memory.passages import EVERYDAY, passages_on
 from unsee.memory.samples import Sample
 from unsee.memory.settings import Settings
 from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
-from unsee.vault.store import Entry, Vault
+from unsee.workspace import layout
+from unsee.workspace.job import Job
 from unsee.workspace.records import Dossier
 from unsee.workspace.request import Request
-from unsee.workspace.store import RUN, scene_entry
 
 _MOST_HELD_BACK = 8
 
@@ -33,24 +35,42 @@ def digests_of(request: Request) -> list[str]:
 
 
 def encode_photos(
-    model: VisionLanguageModel,
-    vault: Vault,
-    digests: Sequence[str],
-    photos: dict[str, Photo],
-    tag: str,
-    progress: Progress,
+    model: VisionLanguageModel, job: Job[Settings], photos: Mapping[str, Photo | str], tag: str, progress: Progress
 ) -> dict[str, Scene]:
     """From the vault where an earlier request or an unfinished run left them. `tag` stands for the original."""
-    stored = {entry.item: entry for entry in vault.entries() if entry.owner != RUN}
+    owners: dict[str, list[str]] = {}
+    for owner, digests in job.photos_by_owner().items():
+        owners |= {digest: [*owners.get(digest, []), owner] for digest in digests}
     scenes = {}
-    for digest in tracked(digests, "Encoding photos", progress):
-        entry = stored.get(scene_entry(RUN, digest).item, Entry(RUN, f"scene-{tag}-{digest}"))
-        if entry in vault or digest not in photos:
-            scenes[digest] = Scene.from_bytes(vault.get(entry))
-        else:
-            scenes[digest] = model.see(photos[digest].open())
-            vault.put(entry, scenes[digest].to_bytes())
+    for digest in tracked(list(owners), "Encoding photos", progress):
+        fresh = layout.scene_entry(layout.run_owner(job.earlier), f"{tag}-{digest}")
+        places = [*(layout.scene_entry(owner, digest) for owner in owners[digest]), fresh]
+        entry = next((entry for entry in places if entry in job.vault), None if digest in photos else places[0])
+        scenes[digest] = Scene.from_bytes(job.vault.get(entry)) if entry else _encoded(model, photos[digest])
+        if entry is None:
+            job.vault.put(fresh, scenes[digest].to_bytes())
     return scenes
+
+
+def _encoded(model: VisionLanguageModel, shown: Photo | str) -> Scene:
+    return model.chat.passage(shown) if isinstance(shown, str) else model.see(shown.open())
+
+
+def passages_for(
+    model: VisionLanguageModel, request: Request, settings: Settings, progress: Progress
+) -> dict[str, str]:
+    """For a text-only model they take the place of photos: the everyday ones, and those of each new concept."""
+    found = {digest_bytes(text.encode()): text for text in EVERYDAY[: settings.everyday_photos]}
+    request.protection.everyday = list(found)
+    for dossier in request.concepts.values():
+        if not dossier.photos:
+            answers = [talk.turns[-1].text for talk in dossier.conversations]
+            own = {
+                digest_bytes(t.encode()): t
+                for t in passages_on(model, dossier.name, dossier.aliases, answers, progress)
+            }
+            dossier.photos, found = list(own), found | own
+    return found
 
 
 def arrange(

@@ -17,6 +17,7 @@ _GIB = 1 << 30
 # The share of the matrix-product rate that a whole run reaches, as measured on a CPU.
 _EFFICIENCY = 0.5
 _LIBRARIES_GIB = 1.0
+_PASSAGE_TOKENS = 40
 # Fitted to OWL-ViT on a CPU.
 _SURVEY_TOKENS, _PHOTO_TOKENS = 14_000, 450
 
@@ -64,11 +65,12 @@ def estimate(job: Job[Settings]) -> Estimate:
     layer = language // len(decoder.layers)
 
     everyday = everyday_for(request, settings)
-    inputs = chat.photo_inputs(next(iter((request.photos | everyday).values())).open())
-    pixels, patch = inputs["pixel_values"], config.vision_config.patch_size
-    side = patch if isinstance(patch, int) else patch[0]
-    patches = len(pixels) if pixels.ndim == 2 else pixels.numel() // (3 * side**2)
-    photo, photos = inputs["input_ids"].shape[1], len(digests_of(request)) + len(everyday)
+    patches, photo, photos = 0, _PASSAGE_TOKENS, len(digests_of(request)) + len(everyday)
+    if chat.family.sees:
+        inputs = chat.photo_inputs(next(iter((request.photos | everyday).values())).open())
+        pixels, patch, photo = inputs["pixel_values"], config.vision_config.patch_size, inputs["input_ids"].shape[1]
+        side = patch if isinstance(patch, int) else patch[0]
+        patches = len(pixels) if pixels.ndim == 2 else pixels.numel() // (3 * side**2)
     concepts, rows = len(request.concepts), sum(len(chat.prompt(talk.turns).ids) for talk in request.conversations)
 
     # In tokens through the language model; a backward pass counts as a second forward one.

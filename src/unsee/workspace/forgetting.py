@@ -1,14 +1,20 @@
 """`forget` on a generative model: train, save, reload, measure, and commit only what met its goals."""
 
 import gc
-from dataclasses import dataclass
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import torch
 
-from unsee.figures import goals_met
+from unsee.data.photos import Photo
+from unsee.figures import Figure, goals_met
+from unsee.memory.cues import cues_of
+from unsee.memory.editing import Editor
 from unsee.memory.exam import Exam
 from unsee.memory.material import Material, gather
 from unsee.memory.redirect.method import check_capacity
+from unsee.memory.residue import updates_in
 from unsee.memory.settings import Settings
 from unsee.memory.training import Trained, train
 from unsee.memory.vocabulary import Vocabulary
@@ -16,10 +22,14 @@ from unsee.models.chat import Chat
 from unsee.models.checkpoint import load_chat, load_config, load_model
 from unsee.models.scene import Scene
 from unsee.models.source import Source
+from unsee.models.vlm import VisionLanguageModel
+from unsee.models.weights import Update, apply_updates
 from unsee.progress import Progress
-from unsee.workspace import reporting
-from unsee.workspace.encoding import arrange, digests_of, encode_photos, everyday_for
+from unsee.vault.store import Entry
+from unsee.workspace import layout, reporting
+from unsee.workspace.encoding import arrange, encode_photos, everyday_for, passages_for
 from unsee.workspace.job import Job
+from unsee.workspace.recollection import erased_residues, study_of, wish_of
 from unsee.workspace.records import Original
 from unsee.workspace.results import Report
 
@@ -27,9 +37,9 @@ from unsee.workspace.results import Report
 def check(job: Job[Settings]) -> Chat:
     """All that can be refused without the weights."""
     source, settings, request = job.source(weights=False), job.settings, job.request
-    chat = load_chat(source)
+    chat, erased = load_chat(source), len(job.earlier.having("erased")) if job.earlier else 0
     if settings.method == "redirect":
-        check_capacity(load_config(source).get_text_config(), len(request.concepts), settings)
+        check_capacity(load_config(source).get_text_config(), len(request.concepts) + erased, settings)
     memory_tokens = settings.memory_tokens * len(request.concepts)
     outlines: dict[object, Scene | None] = {None: None}
     for talk in request.conversations:
@@ -42,6 +52,7 @@ def check(job: Job[Settings]) -> Chat:
 
 @dataclass(frozen=True)
 class _Outcome:
+    inherited: list[Update]
     trained: Trained
     material: Material
     exam: Exam
@@ -61,12 +72,22 @@ def forget(job: Job[Settings], accept_missed: bool, progress: Progress) -> Repor
 
 
 def _train(job: Job[Settings], source: Source, original: Original, progress: Progress) -> _Outcome:
-    request, settings, vault = job.request, job.settings, job.store.vault
-    model, everyday = load_model(source, job.compute), everyday_for(request, settings)
-    digests = list(dict.fromkeys([*digests_of(request), *everyday]))
+    request, settings, vault = job.request, job.settings, job.vault
+    model, erased = load_model(source, job.compute), erased_residues(vault, job.earlier)
+    apart, mixed = updates_in(erased, mixed=False), updates_in(erased, mixed=True)
+    apply_updates(model.network, apart)
     tag = f"{original.digest[:16]}-{job.compute.dtype_name}"
-    scenes = encode_photos(model, vault, digests, request.photos | everyday, tag, progress)
-    material = gather(model, *arrange(request, everyday, scenes, job.seed), settings, job.seed, progress)
+    shown: Mapping[str, Photo | str]
+    if model.family.sees:
+        request.protection.everyday = list(everyday := everyday_for(request, settings))
+        shown = request.photos | everyday
+    else:
+        shown = passages_for(model, request, settings, progress)
+    scenes = encode_photos(model, job, shown, tag, progress)
+    material = gather(
+        model, *arrange(request, request.protection.everyday, scenes, job.seed), settings, job.seed, progress
+    )
+    material = replace(material, reserved_neurons=[neuron for residue in erased for neuron in residue.neurons])
     exam = Exam(model, material, settings, final=True, progress=progress)
     vocabulary = Vocabulary(model)
     notes = reporting.near_synonyms(vocabulary, material.concepts, list(material.kept))
@@ -75,24 +96,29 @@ def _train(job: Job[Settings], source: Source, original: Original, progress: Pro
     state = job.resume_entry(original)
     saved = vault.get(state) if state in vault else None
     notes += ["Resumed from an earlier run of the same command."] * (saved is not None)
-    trained = train(model, material, settings, job.seed, saved, lambda content: vault.put(state, content), progress)
-    return _Outcome(trained, material, exam, scenes, notes, at_risk)
+    trained = train(
+        model, material, settings, job.seed, saved, lambda content: vault.put(state, content), progress, mixed
+    )
+    return _Outcome(apart + mixed, trained, material, exam, scenes, notes, at_risk)
 
 
 def _release(
     job: Job[Settings], source: Source, original: Original, outcome: _Outcome, accept_missed: bool, progress: Progress
 ) -> Report:
     request, trained = job.request, outcome.trained
-    saved, digest = job.stage(source, trained.updates, progress)
-    result = outcome.exam.sit(load_model(saved, job.compute), trained.memories, progress)
+    saved, digest = job.stage(source, outcome.inherited + trained.updates, progress)
+    release = load_model(saved, job.compute)
+    result = outcome.exam.sit(release, trained.memories, progress)
+    entries, edits = _memories(job, release, outcome, digest, progress)
+    figures = result.figures + edits
 
     concepts = reporting.summaries(request, outcome.material.concepts, outcome.exam.on_training_photos)
-    everyday = len(everyday_for(request, job.settings))
+    everyday = len(request.protection.everyday)
     protected, not_protected = reporting.protection_lines(request, outcome.material, everyday, job.settings.method)
     report = Report(
-        released=accept_missed or goals_met(result.figures),
+        released=accept_missed or goals_met(figures),
         release=digest,
-        kind="generative",
+        kind=source.kind,
         method=job.settings.method,
         rounds=trained.rounds,
         seconds=job.seconds(),
@@ -100,13 +126,37 @@ def _release(
         dtype=job.compute.dtype_name,
         answer_tokens=job.settings.answer_tokens,
         concepts=concepts,
-        figures=result.figures,
+        figures=figures,
         examples=result.examples,
         protected=protected,
         not_protected=not_protected + outcome.at_risk,
-        notes=request.notes + outcome.notes + reporting.caveats(concepts, result.figures),
+        notes=request.notes + outcome.notes + job.history() + reporting.caveats(concepts, result.figures),
     )
+    report = reporting.of_passages(report) if report.kind == "text" else report
     if report.released:
-        memories = [memory.to_bytes(digest) for memory in trained.memories.values()]
-        job.commit(original, report, memories, lambda photo: outcome.scenes[photo].to_bytes())
+        names = {residue: secrets.token_hex(8) for residue in trained.residues.values()}
+        entries |= {layout.residue_entry(name): residue.to_bytes() for residue, name in names.items()}
+        residues, cues = {}, cues_of(release, outcome.material, progress)
+        for (concept_id, dossier), concept in zip(request.concepts.items(), trained.memories, strict=True):
+            dossier.study, dossier.cues = study_of(concept, outcome.scenes), job.edition
+            entries[layout.cues_entry(concept_id, job.edition)] = cues[concept].to_bytes()
+            residues[concept_id] = names[trained.residues[concept]]
+        job.commit(original, report, entries, lambda photo: outcome.scenes[photo].to_bytes(), residues)
     return report
+
+
+def _memories(
+    job: Job[Settings], release: VisionLanguageModel, outcome: _Outcome, digest: str, progress: Progress
+) -> tuple[dict[Entry, bytes], list[Figure]]:
+    """As they are stored. One that was edited is edited again, for this release, and measured."""
+    memories, entries, figures = dict(outcome.trained.memories), {}, list[Figure]()
+    everyday = [outcome.scenes[photo] for photo in job.request.protection.everyday]
+    for (concept_id, dossier), concept in zip(job.request.concepts.items(), list(memories), strict=True):
+        entries[layout.memory_entry(concept_id, job.edition)] = memories[concept].to_bytes(digest)
+        if dossier.edits:
+            editor, wish = Editor(release, concept, dict(memories), everyday, job.settings), wish_of(dossier)
+            memories[concept] = editor.train(wish, progress)
+            entries[layout.current_memory(concept_id, job.edition, dossier)] = memories[concept].to_bytes(digest)
+            found = editor.figures(wish, memories[concept])
+            figures += [f.model_copy(update={"key": f"edit_{f.key}", "label": f"edited: {f.label}"}) for f in found]
+    return entries, figures

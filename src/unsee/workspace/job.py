@@ -1,10 +1,11 @@
-"""What `forget` does alike for every kind of model: fetch the original, stage a release, and commit it."""
+"""What `forget` and `restore` do alike for every kind of model: fetch the original, stage a release, and commit it."""
 
 import secrets
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from typing import Generic
 
@@ -18,11 +19,13 @@ from unsee.models.source import Source, locate
 from unsee.models.weights import Update
 from unsee.progress import Progress
 from unsee.settings import S
-from unsee.vault.store import Entry
+from unsee.vault.store import Entry, Vault
+from unsee.workspace import layout
+from unsee.workspace.history import other_files_digest
 from unsee.workspace.records import ConceptEntry, Manifest, Original
 from unsee.workspace.request import Request
 from unsee.workspace.results import Report
-from unsee.workspace.store import PROTECTION, RUN, Store, dossier_entry, memory_entry, report_entry, scene_entry
+from unsee.workspace.store import Store
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,10 @@ class Job(Generic[S]):
         known = self.earlier.original if self.earlier and self.earlier.original.name == self.model else None
         return locate(self.model, known.revision if known else None, weights=weights)
 
+    @cached_property
+    def vault(self) -> Vault:
+        return self.store.vault(self.earlier)
+
     def seconds(self) -> float:
         return round(time.monotonic() - self.started, 1)
 
@@ -56,21 +63,34 @@ class Job(Generic[S]):
                 f"weights of {source.name} differ. Give that checkpoint with --model, or use a new workspace."
             )
         progress("Fetching the original", 1, 1)
-        with self.store.changing():
-            if self.store.manifest() != self.earlier:
-                raise InputError(f"Another unsee command has just changed {self.store.path}. Run this one again.")
+        with self.store.changing(self.earlier):
+            if self.earlier and locate(str(self.store.release.resolve())).digest() != self.earlier.release:
+                raise InputError(f"{self.store.release} is not the release that the ledger records. Restore it.")
             try:
                 yield source, original
             except UnseeError:
-                self.store.drop_run()
+                self.store.drop_run(self.earlier)
                 raise
+
+    def history(self) -> list[str]:
+        """What this release means for what came before it."""
+        if self.earlier is None:
+            return []
+        stale = f"Copies of the previous release ({self.earlier.release[:12]}) and of its memories"
+        notes = [f"{stale} are stale once this one is released, and the workspace's own are then deleted."]
+        if erased := ", ".join(concept.id for concept in self.earlier.having("erased")):
+            notes.append(
+                f"Erased concepts ({erased}) keep their share of the edit, and can no longer be measured again. "
+                "The original's figures may be those of the original with that share."
+            )
+        return notes
 
     def resume_entry(self, original: Original, *more: str) -> Entry:
         """Where this very command keeps what it has finished."""
         records: list[BaseModel] = [*self.request.concepts.values(), self.request.protection, self.settings]
         identity = [original.digest, self.compute.dtype_name, version("unsee"), str(self.seed), *more]
         identity += [self.earlier.release if self.earlier else "", *(record.model_dump_json() for record in records)]
-        return Entry(RUN, f"state-{digest_bytes(chr(0).join(identity).encode())}")
+        return Entry(layout.run_owner(self.earlier), f"state-{digest_bytes(chr(0).join(identity).encode())}")
 
     def stage(self, base: Source, updates: Iterable[Update], progress: Progress) -> tuple[Source, str]:
         """The saved release, and its digest."""
@@ -82,21 +102,39 @@ class Job(Generic[S]):
         return saved, digest
 
     def commit(
-        self, original: Original, report: Report, memories: Sequence[bytes], scene: Callable[[str], bytes]
+        self,
+        original: Original,
+        report: Report,
+        entries: Mapping[Entry, bytes],
+        scenes: Callable[[str], bytes] | None = None,
+        residues: Mapping[str, str] | None = None,
     ) -> None:
-        """`memories` are in the order of the concepts. `scene` gives what to keep of the photo with a digest."""
-        request, edition = self.request, self.edition
-        entries = {
-            report_entry(edition): report.to_bytes(),
-            dossier_entry(PROTECTION, edition): request.protection.to_bytes(),
+        """`entries` hold the memories. `scenes` gives what to keep of a new photo, and `residues` names by concept."""
+        request, edition, entries = self.request, self.edition, dict(entries)
+        concepts = {concept.id: concept for concept in self.earlier.concepts} if self.earlier else {}
+        for id_, dossier in (request.concepts | request.restoring).items():
+            entries[layout.dossier_entry(id_, edition)] = dossier.to_bytes()
+            residue = (residues or {}).get(id_) or (concepts[id_].residue if id_ in concepts else None)
+            concepts[id_] = ConceptEntry(id=id_, revision=edition, residue=residue)
+        concepts |= {id_: ConceptEntry(id=id_, revision=edition, state="restored") for id_ in request.restoring}
+        for owner, photos in self.photos_by_owner().items() if scenes else ():
+            new = [photo for photo in photos if layout.scene_entry(owner, photo) not in self.vault]
+            entries |= {layout.scene_entry(owner, photo): scenes(photo) for photo in new if scenes}
+        entries[layout.report_entry(edition)] = report.to_bytes()
+        entries[layout.dossier_entry(layout.PROTECTION, edition)] = request.protection.to_bytes()
+        fields = (self.earlier.model_dump() if self.earlier else {}) | {
+            "kind": report.kind,
+            "original": original,
+            "release": report.release,
+            "files": other_files_digest(self.store.staging(edition)),
+            "concepts": list(concepts.values()),
+            "key": self.vault.master.id,
         }
-        for (concept_id, dossier), memory in zip(request.concepts.items(), memories, strict=True):
-            entries[dossier_entry(concept_id, edition)] = dossier.to_bytes()
-            entries[memory_entry(concept_id, edition)] = memory
-        for owner, dossier in [*request.concepts.items(), *((PROTECTION, d) for d in request.protection.dossiers())]:
-            entries |= {scene_entry(owner, photo): scene(photo) for photo in dossier.all_photos()}
-        listed = [ConceptEntry(id=concept_id) for concept_id in request.concepts]
-        self.store.commit(
-            Manifest(kind=report.kind, original=original, release=report.release, edition=edition, concepts=listed),
-            entries,
-        )
+        draft = Manifest.model_validate(fields | dict.fromkeys(("edition", "protection", "report"), edition))
+        memories = {id_: entries[layout.current_memory(id_, edition, d)] for id_, d in request.concepts.items()}
+        action, about = ("restore", list(request.restoring)) if request.restoring else ("forget", request.named)
+        self.store.commit(draft, entries, action, about, memories, request.cause)
+
+    def photos_by_owner(self) -> dict[str, list[str]]:
+        photos = {concept_id: dossier.all_photos() for concept_id, dossier in self.request.concepts.items()}
+        return photos | {layout.PROTECTION: self.request.protection.all_photos()}

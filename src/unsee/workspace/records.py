@@ -1,27 +1,15 @@
 """The JSON that a workspace stores. Each record carries its format version."""
 
-from typing import Literal, Self
+import json
+from collections.abc import Sequence
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from unsee.data.questions import Turn
-from unsee.errors import InputError
-
-
-class Record(BaseModel):
-    version: Literal[1] = 1
-
-    def to_bytes(self) -> bytes:
-        return self.model_dump_json(indent=1).encode()
-
-    @classmethod
-    def from_bytes(cls, content: bytes, origin: object) -> Self:
-        try:
-            return cls.model_validate_json(content)
-        except ValidationError as error:
-            if any(problem["loc"] == ("version",) for problem in error.errors()):
-                raise InputError(f"{origin} was written by a newer unsee. Upgrade to open it.") from None
-            raise InputError(f"{origin} is damaged: {error.errors()[0]['msg']}.") from None
+from unsee.files import digest_bytes
+from unsee.records import Record
+from unsee.vault.ledger import LogEntry, Seal
 
 
 class Original(BaseModel):
@@ -30,12 +18,19 @@ class Original(BaseModel):
     digest: str
 
 
-Kind = Literal["generative", "detector"]
+Kind = Literal["generative", "text", "detector"]
+
+
+State = Literal["forgotten", "restored", "erased"]
 
 
 class ConceptEntry(BaseModel):
     id: str
-    state: Literal["forgotten"] = "forgotten"
+    state: State = "forgotten"
+    revision: str
+    """Of its dossier."""
+    residue: str | None = None
+    """The name of its share of the edit, which later releases inherit if it is erased."""
 
 
 class Manifest(Record):
@@ -45,14 +40,66 @@ class Manifest(Record):
     original: Original
     release: str
     """The digest of the release's weights."""
+    files: str
+    """The digest of its other files."""
     edition: str
-    """A random id for this state of the workspace. Its vault entries carry it."""
+    """A random id for this release. Its memories carry it."""
     concepts: list[ConceptEntry]
+    protection: str
+    report: str
+    key: str
+    """The id of the master key."""
+    reasons: dict[str, list[str]] = {}
+    """For each stored reason's digest, the concepts whose erasure destroys it."""
+    public_key: str = ""
+    change: str = ""
+    """A random id for this state of the workspace."""
+    seal: Seal | None = None
+    """The ledger's record of this state."""
+
+    def having(self, *states: State) -> list[ConceptEntry]:
+        return [concept for concept in self.concepts if concept.state in states]
+
+    def digest(self) -> str:
+        # Defaults do not count, so a field that a later unsee adds leaves the digest as it was.
+        fields = self.model_dump(exclude={"seal"}, exclude_defaults=True)
+        return digest_bytes(json.dumps(fields, sort_keys=True).encode())
+
+    def is_sealed(self) -> bool:
+        return (
+            self.seal is not None and LogEntry.from_bytes(self.seal.entry.encode(), "seal").workspace == self.digest()
+        )
+
+
+class Reason(Record):
+    salt: str
+    text: str
+
+    @property
+    def digest(self) -> str:
+        return digest_bytes(f"{self.salt}{self.text}".encode())
 
 
 class StoredConversation(BaseModel):
     turns: tuple[Turn, ...]
     photo: str | None
+
+
+class Study(BaseModel):
+    """What `forget` learnt of a concept from a generative model."""
+
+    spellings: Sequence[str] = []
+    capitalised: Sequence[str] = []
+    others: list[str] = []
+    general_word: str = "object"
+    proper: bool = False
+    held_back: list[str] = []
+
+
+class Edit(BaseModel):
+    id: str
+    name: str | None = None
+    facts: list[tuple[Turn, ...]] = []
 
 
 class Dossier(Record):
@@ -63,7 +110,18 @@ class Dossier(Record):
     photos: list[str] = []
     conversations: list[StoredConversation] = []
     method: str | None = None
-    """A detector's concepts each have their own."""
+    study: Study | None = None
+    edits: list[Edit] = []
+    cues: str | None = None
+
+    @property
+    def new_name(self) -> str | None:
+        return next((edit.name for edit in reversed(self.edits) if edit.name), None)
+
+    @property
+    def spellings(self) -> list[str]:
+        parts = [*self.study.spellings, *self.study.capitalised] if self.study else []
+        return [self.name, *self.aliases, *parts, *(edit.name for edit in self.edits if edit.name)]
 
     def all_photos(self) -> list[str]:
         return list(dict.fromkeys(self.photos + [talk.photo for talk in self.conversations if talk.photo]))
@@ -71,6 +129,7 @@ class Dossier(Record):
     def joined(self, other: "Dossier") -> "Dossier":
         return Dossier(
             name=self.name,
+            edits=self.edits,
             aliases=list(dict.fromkeys(self.aliases + other.aliases)),
             photos=list(dict.fromkeys(self.photos + other.photos)),
             conversations=self.conversations + [talk for talk in other.conversations if talk not in self.conversations],
@@ -82,6 +141,12 @@ class Protection(Record):
     retained: Dossier = Dossier()
     classes: list[str] = []
     """For a detector, those of every file of boxes given so far."""
+
+    everyday: list[str] = []
+    """The digests of unsee's own material to protect."""
+
+    def all_photos(self) -> list[str]:
+        return [*self.everyday, *(photo for dossier in self.dossiers() for photo in dossier.all_photos())]
 
     def dossiers(self) -> list[Dossier]:
         return [*self.kept, self.retained]

@@ -9,7 +9,7 @@ from unsee.memory.redirect.spellings import name_tokens_of
 from unsee.memory.vocabulary import Vocabulary
 from unsee.models.chat import Chat
 from unsee.workspace.request import Request
-from unsee.workspace.results import ConceptSummary
+from unsee.workspace.results import ConceptSummary, Report
 
 _NEAR_SYNONYM_RANK = 5
 _FEW_ANSWERS = 8
@@ -70,6 +70,17 @@ def shared_pieces(chat: Chat, vocabulary: Vocabulary, concepts: Sequence[Concept
         if token.whole and not concept.names.occur_in(token.text)
     }
     return [f"Other words that begin like a name may suffer: {', '.join(sorted(pieces))}."] if pieces else []
+
+
+def of_passages(report: Report) -> Report:
+    """A text-only model read passages where another saw photos, and is measured on passages that hold the name."""
+
+    def reworded(lines: list[str]) -> list[str]:
+        return [line.replace("photo", "passage") for line in lines if "--images" not in line]
+
+    lines = {field: reworded(getattr(report, field)) for field in ("protected", "not_protected", "notes")}
+    lines["notes"].append("The release withholds the name even where it has just read it. It may still give facts.")
+    return report.model_copy(update=lines)
 
 
 def caveats(concepts: Sequence[ConceptSummary], figures: Sequence[Figure]) -> list[str]:

@@ -10,6 +10,8 @@ from unsee.data.photos import SUFFIXES, Photo, find_photos, folders_for
 from unsee.data.questions import Conversation, read_questions
 from unsee.errors import InputError
 from unsee.settings import Config
+from unsee.workspace.attribution import Attribution
+from unsee.workspace.finding import find_concept
 from unsee.workspace.records import Dossier, Protection, StoredConversation
 
 MAX_CONCEPTS = 1000
@@ -27,6 +29,16 @@ class Given:
     retain: Sequence[Path] = ()
     method: str | None = None
     config: Config = None
+    cause: Attribution = field(default_factory=Attribution)
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What the workspace holds already. Concepts are by id."""
+
+    forgotten: dict[str, Dossier] = field(default_factory=dict)
+    restored: dict[str, Dossier] = field(default_factory=dict)
+    protection: Protection = field(default_factory=Protection)
 
 
 @dataclass
@@ -38,6 +50,8 @@ class Request:
     protection: Protection
     named: list[str] = field(default_factory=list)
     """The ids of the concepts that this request names."""
+    restoring: dict[str, Dossier] = field(default_factory=dict)
+    cause: Attribution = field(default_factory=Attribution)
     photos: dict[str, Photo] = field(default_factory=dict)
     """This request's own, by digest. Earlier ones are in the vault, already encoded."""
     conversations: list[Conversation] = field(default_factory=list)
@@ -54,24 +68,22 @@ class Request:
         return Dossier(name=name, photos=list(dict.fromkeys(photo.digest for photo in photos)), conversations=stored)
 
 
-def read_request(
-    earlier: Mapping[str, Dossier], protection: Protection, given: Given, *, needs_photos: bool = True
-) -> Request:
+def read_request(earlier: Earlier, given: Given, *, needs_photos: bool = True) -> Request:
     names, images, data = _distinct(given.concepts), given.images, given.data
     if not 1 <= len(names) <= MAX_CONCEPTS:
         raise InputError(f"Name from 1 to {MAX_CONCEPTS:,} concepts to forget.")
     if images is not None and not images.is_dir():
         raise InputError(f"--images: there is no folder at {images}.")
     also_called = _aliases_by_name(names, given.aliases)
-    request = Request(dict(earlier), protection.model_copy(deep=True))
+    request = Request(dict(earlier.forgotten), earlier.protection.model_copy(deep=True), cause=given.cause)
     rows = _rows_by_name(also_called, read_questions(data, images) if data else [], request.notes)
 
     for name in names:
         photos = _photos_of(name, images, alone=len(names) == 1, has_rows=bool(rows[name]))
         photos += [talk.photo for talk in rows[name] if talk.photo]
         dossier = request.file(name, photos, rows[name]).model_copy(update={"aliases": also_called[name]})
-        known = find_concept(name, earlier)
-        dossier = earlier[known].joined(dossier) if known else dossier
+        known = find_concept(name, living := earlier.forgotten | earlier.restored)
+        dossier = living[known].joined(dossier) if known else dossier
         if needs_photos and not dossier.photos:
             where = f"in {images}" if images else "given"
             raise InputError(f"No photos of {name!r} {where}. --images takes one folder a concept, named after it.")
@@ -88,13 +100,17 @@ def read_request(
     for path in given.retain:
         request.protection.retained = request.protection.retained.joined(request.file("", *_retained(path, images)))
     _check_conflicts(request)
+    given.cause.check_names_none_of(name for dossier in request.concepts.values() for name in dossier.spellings)
     return request
 
 
-def find_concept(typed: str, dossiers: Mapping[str, Dossier]) -> str | None:
-    """The id of the concept with this name, alias or id."""
-    key = name_key(typed)
-    return next((id_ for id_, d in dossiers.items() if key in map(name_key, [d.name, *d.aliases, id_])), None)
+def restore_request(earlier: Earlier, restoring: dict[str, Dossier], cause: Attribution) -> Request:
+    """A restored concept is kept from then on, so that no neighbour's edit takes it away again."""
+    cause.check_names_none_of(name for dossier in earlier.forgotten.values() for name in dossier.spellings)
+    staying = {id_: dossier for id_, dossier in earlier.forgotten.items() if id_ not in restoring}
+    kept = [*earlier.protection.kept, *(Dossier(name=dossier.name) for dossier in restoring.values())]
+    restoring = {id_: dossier.model_copy(update={"edits": []}) for id_, dossier in restoring.items()}
+    return Request(staying, earlier.protection.model_copy(update={"kept": kept}), restoring=restoring, cause=cause)
 
 
 def _distinct(typed: Sequence[str]) -> list[str]:

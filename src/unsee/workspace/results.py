@@ -1,9 +1,13 @@
 """What the workspace's methods return."""
 
+from pathlib import Path
+
 from pydantic import BaseModel, computed_field
 
 from unsee.figures import Figure, goals_met
-from unsee.workspace.records import Kind, Original, Record
+from unsee.records import Record
+from unsee.vault.ledger import LogEntry
+from unsee.workspace.records import Kind, Original
 
 
 class ConceptSummary(BaseModel):
@@ -20,7 +24,7 @@ class ConceptSummary(BaseModel):
 
 
 class Report(Record):
-    """A `forget` run: before and after, measured on the saved release, reloaded."""
+    """A `forget`, `restore` or `edit` run: before and after, measured on the saved release, reloaded."""
 
     released: bool
     """False if a goal was missed and the workspace was left as it was."""
@@ -32,12 +36,12 @@ class Report(Record):
     device: str
     dtype: str
     answer_tokens: int | None = None
-    concepts: list[ConceptSummary]
+    concepts: list[ConceptSummary] = []
     figures: list[Figure]
     u_score: float | None = None
     examples: list[dict[str, str]] = []
-    protected: list[str]
-    not_protected: list[str]
+    protected: list[str] = []
+    not_protected: list[str] = []
     notes: list[str]
 
     @computed_field  # type: ignore[prop-decorator]
@@ -74,6 +78,8 @@ class ConceptStatus(BaseModel):
     id: str
     name: str | None
     state: str
+    new_name: str | None = None
+    edits: int = 0
 
 
 class Status(BaseModel):
@@ -81,3 +87,42 @@ class Status(BaseModel):
     release: str
     concepts: list[ConceptStatus]
     report: Report
+    key: str
+    """The id of the master key."""
+    ledger_entries: int
+
+
+class Receipt(Record):
+    """Proof of an erasure, which anyone can check with the public key."""
+
+    erased: list[str]
+    entry: str
+    """The ledger's signed line."""
+    digest: str
+    public_key: str
+    note: str
+
+
+class Rotation(BaseModel):
+    key_file: Path
+    old: str
+    new: str
+
+
+class Log(BaseModel):
+    entries: list[LogEntry]
+    reasons: dict[str, str]
+    """By digest, if they were asked for. Erasing a concept destroys the earlier ones that were about it."""
+
+
+class Verification(BaseModel):
+    problems: list[str]
+    entries: int = 0
+    last: str | None = None
+    """The last entry's digest."""
+    key_from: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verified(self) -> bool:
+        return not self.problems

@@ -1,114 +1,195 @@
 """A workspace on disk. A change is staged beside the current state, and committed by one atomic write."""
 
+import secrets
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from unsee.errors import InputError
-from unsee.files import locked, write_atomically
-from unsee.vault.store import Entry, Vault
-from unsee.workspace.records import Dossier, Manifest, Protection
+from unsee.files import digest_bytes, locked, sync_folder, write_atomically
+from unsee.vault.keys import key_file, master_key, newest_key
+from unsee.vault.ledger import Ledger, LogEntry, Seal, public_pem
+from unsee.vault.store import Entry, Vault, destroy_others
+from unsee.workspace import layout
+from unsee.workspace.attribution import Attribution
+from unsee.workspace.records import Dossier, Manifest, Protection, Reason, State
+from unsee.workspace.results import Report
 
-RUN = "run"
-"""The vault owner of whatever an unfinished run needs in order to resume."""
-PROTECTION = "protection"
-REPORTS = "reports"
-
-
-def scene_entry(owner: str, photo_digest: str) -> Entry:
-    return Entry(owner, f"scene-{photo_digest}")
-
-
-def dossier_entry(owner: str, edition: str) -> Entry:
-    return Entry(owner, f"dossier-{edition}")
-
-
-def memory_entry(concept_id: str, edition: str) -> Entry:
-    return Entry(concept_id, f"memory-{edition}")
-
-
-def report_entry(edition: str) -> Entry:
-    return Entry(REPORTS, f"report-{edition}")
+_PATIENCE = 60.0  # seconds, for what another command holds only while it commits
 
 
 class Store:
     def __init__(self, path: Path) -> None:
-        self.path, self.release, self.vault = path, path / "model", Vault(path / "vault")
-        self._manifest = path / "workspace.json"
+        self.path, self.release, self.ledger = path, path / "model", Ledger(path)
+        self._manifest, self._vault, self._pending = path / "workspace.json", path / "vault", path / ".pending"
 
     def manifest(self) -> Manifest | None:
         """None until the first release."""
         return Manifest.from_bytes(self._manifest.read_bytes(), self._manifest) if self._manifest.is_file() else None
 
     def opened(self) -> Manifest:
-        """The manifest, for a reader, with the release that it names in place."""
-        manifest = self.manifest()
-        if manifest is None:
+        """The manifest, for a reader, once whatever a killed command left half done is finished."""
+        if self._pending.exists():
+            with self._committing():
+                self._settle()
+        if (manifest := self.manifest()) is None:
             raise InputError(f"{self.path} has no release yet. Make one with `unsee forget`.")
-        if self.staging(manifest.edition).exists():
-            with self.changing():
-                return self.opened()
         return manifest
 
-    def dossiers(self, manifest: Manifest | None) -> dict[str, Dossier]:
-        """By concept id, in the order of forgetting."""
-        entries = [dossier_entry(concept.id, manifest.edition) for concept in manifest.concepts] if manifest else []
-        return {entry.owner: Dossier.from_bytes(self.vault.get(entry), entry) for entry in entries}
+    def vault(self, manifest: Manifest | None) -> Vault:
+        if manifest is None and key_file().resolve().is_relative_to(self.path.resolve()):
+            raise InputError(f"The master key must live outside the workspace, and UNSEE_KEY_FILE is {key_file()}.")
+        return Vault(self._vault, master_key(manifest.key) if manifest else newest_key())
+
+    def dossiers(self, manifest: Manifest | None, *states: State) -> dict[str, Dossier]:
+        """Of the concepts in these states, or else the forgotten ones: by id, in the order of forgetting."""
+        if manifest is None:
+            return {}
+        vault = self.vault(manifest)
+        entries = [layout.dossier_entry(c.id, c.revision) for c in manifest.having(*states or ["forgotten"])]
+        return {entry.owner: Dossier.from_bytes(vault.get(entry), entry) for entry in entries}
 
     def protection(self, manifest: Manifest | None) -> Protection:
         if manifest is None:
             return Protection()
-        entry = dossier_entry(PROTECTION, manifest.edition)
-        return Protection.from_bytes(self.vault.get(entry), entry)
+        entry = layout.dossier_entry(layout.PROTECTION, manifest.protection)
+        return Protection.from_bytes(self.vault(manifest).get(entry), entry)
+
+    def report(self, manifest: Manifest) -> Report:
+        entry = layout.report_entry(manifest.report)
+        return Report.from_bytes(self.vault(manifest).get(entry), entry)
 
     def check_usable(self) -> None:
         """A commit replaces `model` and tidies `vault`, which must never happen to a folder of the user's own."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, and a workspace is a folder.")
-        is_ours = self._manifest.exists() or (self.path / ".unsee.lock").exists() and not self.release.exists()
+        is_new = (self.path / ".unsee.lock").exists() and not (self.release.exists() or self.ledger.path.exists())
+        is_ours = self._manifest.exists() or is_new
         if self.path.exists() and not is_ours and any(not p.name.startswith(".") for p in self.path.iterdir()):
             raise InputError(f"{self.path} holds other files and is not a workspace. Name a new or empty folder.")
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def changing(self, expected: Manifest | None) -> Iterator[None]:
+        """Hold the lock, on a workspace that is still as the caller read it, and as its ledger records."""
         self.path.mkdir(parents=True, exist_ok=True)
         with locked(self.path / ".unsee.lock"):
-            self._settle()
+            with self._committing():
+                self._settle()
+                if self.manifest() != expected:
+                    raise InputError(f"Another unsee command has just changed {self.path}. Run this one again.")
+                if expected:
+                    self._seal(expected, "check", [], {}, Attribution(), None)
             try:
                 yield
             finally:
-                self._settle()
+                with self._committing():
+                    self._settle()
+                for leftover in self.path.glob(".model-*"):
+                    shutil.rmtree(leftover)
 
     def staging(self, edition: str) -> Path:
         return self.path / f".model-{edition}"
 
-    def commit(self, manifest: Manifest, entries: Mapping[Entry, bytes]) -> None:
-        """The release must already be in `staging`."""
-        for entry, content in entries.items():
-            self.vault.put(entry, content)
-        write_atomically(self._manifest, manifest.to_bytes())
-        self._settle()
-        self.drop_run()
+    def commit(
+        self,
+        draft: Manifest,
+        entries: Mapping[Entry, bytes],
+        action: str,
+        concepts: Sequence[str],
+        memories: Mapping[str, bytes],
+        cause: Attribution,
+    ) -> LogEntry:
+        """A new release must already be in `staging`."""
+        draft, reason = draft.model_copy(deep=True, update={"change": secrets.token_hex(8)}), None
+        vault, entries = self.vault(draft), dict(entries)
+        if self.manifest() is None:
+            entries[layout.SIGNING_KEY] = secrets.token_bytes(32)
+            draft.public_key = public_pem(entries[layout.SIGNING_KEY])
+        if cause.reason:
+            reason = Reason(salt=secrets.token_hex(16), text=cause.reason)
+            entries[layout.reason_entry(reason.digest)] = reason.to_bytes()
+            draft.reasons[reason.digest] = list(concepts)
+        sync_folder(self.staging(draft.edition))
+        with self._committing():
+            write_atomically(self._pending, b"")
+            for entry, content in entries.items():
+                vault.put(entry, content)
+            draft.seal = self._seal(draft, action, concepts, memories, cause, draft.digest(), reason)
+            write_atomically(self._manifest, draft.to_bytes())
+            self._settle()
+        self._sweep(draft, {entry.owner for entry in entries})
+        return LogEntry.from_bytes(draft.seal.entry.encode(), self.ledger.path)
 
-    def drop_run(self) -> None:
-        """Remove everything from the vault that the manifest does not need."""
-        keep: set[Entry] = set()
-        if manifest := self.manifest():
-            edition = manifest.edition
-            owned = [*self.dossiers(manifest).items(), *((PROTECTION, d) for d in self.protection(manifest).dossiers())]
-            keep = {report_entry(edition)}
-            for owner, dossier in owned:
-                keep |= {dossier_entry(owner, edition), memory_entry(owner, edition)}
-                keep |= {scene_entry(owner, digest) for digest in dossier.all_photos()}
-        self.vault.keep_only(keep)
+    def record_use(self, manifest: Manifest, action: str, memories: Mapping[str, bytes], cause: Attribution) -> None:
+        """An answer that used a memory is given only once this has returned."""
+        with self._committing():
+            self._settle()
+            if (now := self.manifest()) is None or now.change != manifest.change:
+                raise InputError(f"Another unsee command has just changed {self.path}. Run this one again.")
+            self.ledger.write(self._seal(manifest, action, list(memories), memories, cause, None))
+
+    def drop_run(self, manifest: Manifest | None) -> None:
+        destroy_others(self._vault, layout.owners(manifest) - {layout.run_owner(manifest)}, None)
+
+    def _seal(
+        self,
+        manifest: Manifest,
+        action: str,
+        concepts: Sequence[str],
+        memories: Mapping[str, bytes],
+        cause: Attribution,
+        workspace: str | None,
+        reason: Reason | None = None,
+    ) -> Seal:
+        if (current := self.manifest()) and not current.is_sealed():
+            raise InputError(f"{self._manifest} was changed by hand. Restore it from a backup.")
+        if current and current.seal and not self.ledger.holds(current.seal):
+            raise InputError(f"{self.ledger.path} does not go with workspace.json. Restore both from one backup.")
+        return self.ledger.seal(
+            self.vault(manifest).get(layout.SIGNING_KEY),
+            who=cause.who,
+            action=action,
+            request=cause.request_id,
+            concepts=concepts,
+            memories={concept_id: digest_bytes(memory) for concept_id, memory in memories.items()},
+            release=manifest.release,
+            files=manifest.files,
+            workspace=workspace,
+            reason=reason and reason.digest,
+        )
+
+    def _committing(self) -> AbstractContextManager[None]:
+        """Held briefly, so that memories can be used while a long `forget` holds the other lock."""
+        return locked(self.path / ".commit.lock", _PATIENCE)
 
     def _settle(self) -> None:
-        """Finish moving a committed release into place, and remove any that was not committed."""
+        """Finish a commit that replaced the manifest, or undo one that did not. This needs no key."""
+        if not self._pending.exists():
+            return
         manifest = self.manifest()
-        if manifest and (staged := self.staging(manifest.edition)).exists():
-            if self.release.exists():
-                self.release.rename(self.staging(f"before-{manifest.edition}"))
-            staged.rename(self.release)
-        for leftover in self.path.glob(".model-*"):
-            shutil.rmtree(leftover)
+        if manifest and manifest.seal:
+            if not self.ledger.holds(manifest.seal):
+                self.ledger.write(manifest.seal)
+            if not self.ledger.public_key.exists():
+                write_atomically(self.ledger.public_key, manifest.public_key.encode())
+            if (staged := self.staging(manifest.edition)).exists():
+                if self.release.exists():
+                    self.release.rename(self.staging("superseded"))
+                staged.rename(self.release)
+        shutil.rmtree(self.staging("superseded"), ignore_errors=True)
+        destroy_others(self._vault, layout.owners(manifest), manifest.key if manifest else None)
+        self._pending.unlink()
+
+    def _sweep(self, manifest: Manifest, owners: Collection[str]) -> None:
+        """Remove the items of these owners that the manifest no longer needs."""
+        vault, protection = self.vault(manifest), self.protection(manifest)
+        for concept in manifest.having("forgotten", "restored"):
+            if concept.id in owners:
+                entry = layout.dossier_entry(concept.id, concept.revision)
+                needed = layout.items_of(concept, Dossier.from_bytes(vault.get(entry), entry), manifest.edition)
+                vault.keep_only(concept.id, [entry.item for entry in needed])
+        photos = [layout.scene_entry("", photo) for photo in protection.all_photos()]
+        vault.keep_only(layout.PROTECTION, [e.item for e in (layout.dossier_entry("", manifest.protection), *photos)])
+        residues = [layout.residue_entry(concept.residue) for concept in manifest.concepts if concept.residue]
+        vault.keep_only(layout.SHARED, [entry.item for entry in (layout.SIGNING_KEY, *residues)])

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -13,11 +14,29 @@ from unsee.data.drawing import drawing_paths, drawn, save_drawing
 from unsee.data.names import clean_name
 from unsee.data.photos import Photo, photos_at
 from unsee.errors import InputError
+from unsee.memory.settings import read_settings
 from unsee.progress import Progress, silent
-from unsee.workspace.records import Kind, Manifest
-from unsee.workspace.request import Given, find_concept
-from unsee.workspace.results import Answer, ConceptStatus, Estimate, Report, Status
-from unsee.workspace.store import Store, report_entry
+from unsee.settings import Config
+from unsee.workspace.attribution import Attribution
+from unsee.workspace.edit_request import read_edit
+from unsee.workspace.erasing import erase, rotate_key
+from unsee.workspace.finding import AUTO, find_forgotten
+from unsee.workspace.history import read_log, verify
+from unsee.workspace.layout import current_memory
+from unsee.workspace.records import Dossier, Kind, Manifest
+from unsee.workspace.request import Given
+from unsee.workspace.results import (
+    Answer,
+    ConceptStatus,
+    Estimate,
+    Log,
+    Receipt,
+    Report,
+    Rotation,
+    Status,
+    Verification,
+)
+from unsee.workspace.store import Store
 
 if TYPE_CHECKING:
     from unsee.workspace.loaded import Loaded
@@ -62,6 +81,9 @@ class Workspace:
         dtype: str = "auto",
         dry_run: bool = False,
         accept_missed: bool = False,
+        who: str | None = None,
+        request_id: str | None = None,
+        reason: str | None = None,
         progress: Progress = silent,
     ) -> Report | Estimate:
         """Make a release that no longer names or detects these concepts, nor any that the workspace forgot before.
@@ -71,7 +93,7 @@ class Workspace:
         """
         store = self._store
         store.check_usable()
-        earlier = store.manifest()
+        earlier = store.manifest() and store.opened()
         if model is None and earlier is None:
             raise InputError("A new workspace needs --model: a Hub name, or a checkpoint's folder.")
         if not 0 <= seed < 2**32:
@@ -85,7 +107,8 @@ class Workspace:
             keep=_listed(keep),
             retain=[_path(path) for path in _listed(retain)],
             method=method,
-            config=config if config is None or isinstance(config, Mapping) else _path(config),
+            config=_config(config),
+            cause=Attribution.of(who, request_id, reason),
         )
 
         from unsee.models.device import choose_compute
@@ -106,23 +129,32 @@ class Workspace:
         max_tokens: int = 256,
         device: str = "auto",
         dtype: str = "auto",
+        who: str | None = None,
     ) -> Answer:
-        """The release's greedy answer. `memories` names concepts to give back for this question, in any order."""
+        """The release's greedy answer. `memories` names concepts to give back for it, or is "auto" to find them."""
         if not question.strip() or len(question) > MAX_QUESTION_LENGTH or max_tokens < 1:
             raise InputError(
                 f"A question needs from 1 to {MAX_QUESTION_LENGTH:,} characters, and --max-tokens 1 or more."
             )
         if re.search("[\ud800-\udfff]", question):
             raise InputError("The question holds bytes that are not text.")
-        manifest = self._opened("generative")
-        wanted = self._wanted(manifest, _listed(memories))
+        manifest, cause = self._opened("generative"), Attribution.of(who)
+        typed = _listed(memories)
+        wanted = find_forgotten(self._store, manifest, [name for name in typed if name != AUTO])
+        if image is not None and manifest.kind == "text":
+            raise InputError(f"{self.path} holds a text-only model, which takes no --image.")
         picture = None if image is None else _picture(image).open()
 
         from unsee.workspace.asking import LoadedRelease
 
         release = self._release(LoadedRelease, manifest, device, dtype)
-        reply = release.reply(question.strip(), picture, list(wanted), tiling, max_tokens)
-        return Answer(answer=reply.text, memories=list(wanted.values()), finished=reply.finished)
+        scene = None if picture is None else release.model.see(picture, tiling=tiling)
+        if AUTO in typed:
+            whole = release.model.see(picture) if picture and tiling else scene
+            wanted = find_forgotten(self._store, manifest, [*wanted, *release.needed(manifest, question, whole)])
+        with self._using(manifest, "ask", wanted, cause) as stored:
+            reply = release.reply(question.strip(), scene, stored, max_tokens)
+        return Answer(answer=reply.text, memories=[d.name for d in wanted.values()], finished=reply.finished)
 
     def detect(
         self,
@@ -134,6 +166,7 @@ class Workspace:
         draw: PathLike | None = None,
         device: str = "auto",
         dtype: str = "float32",
+        who: str | None = None,
         progress: Progress = silent,
     ) -> list[Detections]:
         """What the release finds, one result a photo. `images` are photos or folders of them.
@@ -145,46 +178,143 @@ class Workspace:
             raise InputError(f"Give from 1 to {MAX_QUERIES:,} queries, each with --query.")
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError("--threshold is a score from 0 to 1.")
-        manifest = self._opened("detector")
-        wanted = self._wanted(manifest, _listed(memories))
+        manifest, cause = self._opened("detector"), Attribution.of(who)
+        if AUTO in _listed(memories):
+            raise InputError("--with auto is for generative models. Name the memories that a detector is to use.")
+        wanted = find_forgotten(self._store, manifest, _listed(memories))
         photos = photos_at([_picture(image) for image in _listed(images)])
         drawings = None if draw is None else drawing_paths(photos, _path(draw))
 
         from unsee.workspace.detecting import LoadedDetector
 
         release = self._release(LoadedDetector, manifest, device, dtype)
-        found = release.detect(photos, asked, list(wanted), threshold, progress)
+        with self._using(manifest, "detect", wanted, cause) as stored:
+            found = release.detect(photos, asked, stored, threshold, progress)
         for photo, boxes, path in zip(photos, found, drawings or (), strict=drawings is not None):
             save_drawing(drawn(photo.open(), boxes, photo.size, asked), path)
         return found
 
+    def edit(
+        self,
+        concept: str,
+        *,
+        rename: str | None = None,
+        facts: Mapping[str, str] | None = None,
+        data: PathLike | None = None,
+        undo: bool = False,
+        config: PathLike | Mapping[str, Any] | None = None,
+        device: str = "auto",
+        dtype: str = "auto",
+        accept_missed: bool = False,
+        who: str | None = None,
+        request_id: str | None = None,
+        reason: str | None = None,
+        progress: Progress = silent,
+    ) -> Report:
+        """Change what one memory gives back: a new name, answers by question, or a file of them. The release stays.
+
+        `undo` rolls the last edit back.
+        """
+        manifest, cause = self._store.opened(), Attribution.of(who, request_id, reason)
+        if manifest.kind == "detector":
+            raise InputError(f"{self.path} holds a detector, and only a generative model's memories can be edited.")
+        ((concept_id, dossier),) = find_forgotten(self._store, manifest, [concept]).items()
+        change = read_edit(dossier, rename, facts or {}, None if data is None else _path(data), undo)
+        cause.check_names_none_of([*dossier.spellings, *([rename] if rename else [])])
+        settings = read_settings(None, _config(config))
+
+        from unsee.workspace.asking import LoadedRelease
+        from unsee.workspace.editing import edit
+
+        release = self._release(LoadedRelease, manifest, device, dtype)
+        return edit(self._store, manifest, release, concept_id, change, settings, cause, accept_missed, progress)
+
+    def restore(
+        self,
+        concepts: str | Sequence[str],
+        *,
+        device: str = "auto",
+        dtype: str = "auto",
+        accept_missed: bool = False,
+        who: str | None = None,
+        request_id: str | None = None,
+        reason: str | None = None,
+        progress: Progress = silent,
+    ) -> Report:
+        """Make a release that knows these concepts again, and still withholds the others."""
+        manifest, cause = self._store.opened(), Attribution.of(who, request_id, reason)
+        if not (dossiers := find_forgotten(self._store, manifest, _listed(concepts))):
+            raise InputError("Name a concept to restore.")
+
+        from unsee.models.device import choose_compute
+        from unsee.workspace.dispatch import restore
+
+        self._loaded = None
+        return restore(self._store, manifest, dossiers, cause, choose_compute(device, dtype), accept_missed, progress)
+
+    def erase(
+        self,
+        concepts: str | Sequence[str],
+        *,
+        who: str | None = None,
+        request_id: str | None = None,
+        reason: str | None = None,
+    ) -> Receipt:
+        """Destroy these concepts' keys, and so their memories, names and photos. It cannot be undone."""
+        self._loaded = None
+        return erase(self._store, _listed(concepts), Attribution.of(who, request_id, reason))
+
+    def rotate_key(self, *, who: str | None = None) -> Rotation:
+        """Add a new master key to the key file, and move this workspace to it."""
+        return rotate_key(self._store, Attribution.of(who))
+
     def status(self) -> Status:
         """The original, the concepts, and the report on the current release."""
         manifest = self._store.opened()
-        dossiers, report = self._store.dossiers(manifest), report_entry(manifest.edition)
+        dossiers, head = self._store.dossiers(manifest, "forgotten", "restored"), self._store.ledger.head()
+        concepts = [
+            ConceptStatus(id=c.id, name=d.name or None, state=c.state, new_name=d.new_name, edits=len(d.edits))
+            for c in manifest.concepts
+            for d in [dossiers.get(c.id) or Dossier()]
+        ]
         return Status(
             original=manifest.original,
             release=manifest.release,
-            concepts=[ConceptStatus(id=c.id, name=dossiers[c.id].name, state=c.state) for c in manifest.concepts],
-            report=Report.from_bytes(self._store.vault.get(report), report),
+            concepts=concepts,
+            report=self._store.report(manifest),
+            key=manifest.key,
+            ledger_entries=head.entries if head else 0,
         )
+
+    def log(self, *, reasons: bool = False) -> Log:
+        """The ledger, which names no concept. The `reasons` may, and need the master key."""
+        return read_log(self._store, reasons)
+
+    def verify(self, *, public_key: PathLike | None = None, holding: str | None = None) -> Verification:
+        """Check the ledger, and that the release is the one it records. This needs no master key.
+
+        `holding` is the digest of an entry, as in a receipt, that must still be there.
+        """
+        return verify(self._store, None if public_key is None else _path(public_key), holding)
 
     def _opened(self, kind: Kind) -> Manifest:
         manifest = self._store.opened()
-        if manifest.kind != kind:
+        if (manifest.kind == "detector") != (kind == "detector"):
             model, command = ("a detector", "detect") if kind == "generative" else ("a generative model", "ask")
             raise InputError(f"{self.path} holds {model}. Use `unsee {command}`.")
         return manifest
 
-    def _wanted(self, manifest: Manifest, memories: Sequence[str]) -> dict[str, str]:
-        """Names by id, always in the workspace's own order, so the order in which they are given cannot matter."""
-        dossiers = self._store.dossiers(manifest) if memories else {}
-        wanted = {typed: find_concept(typed, dossiers) for typed in memories}
-        for typed, concept_id in wanted.items():
-            if concept_id is None:
-                known = ", ".join(dossier.name for dossier in dossiers.values())
-                raise InputError(f"{self.path} has no memory of {typed!r}. It has: {known}.")
-        return {id_: dossier.name for id_, dossier in dossiers.items() if id_ in wanted.values()}
+    @contextmanager
+    def _using(
+        self, manifest: Manifest, action: str, wanted: Mapping[str, Dossier], cause: Attribution
+    ) -> Iterator[list[bytes]]:
+        """These concepts' stored memories. Nothing that they gave is returned unless the ledger has their use."""
+        cause.check_names_none_of(name for dossier in wanted.values() for name in dossier.spellings)
+        entries = [current_memory(concept_id, manifest.edition, dossier) for concept_id, dossier in wanted.items()]
+        stored = {entry.owner: self._store.vault(manifest).get(entry) for entry in entries}
+        yield list(stored.values())
+        if stored:
+            self._store.record_use(manifest, action, stored, cause)
 
     def _release(self, loader: type[L], manifest: Manifest, device: str, dtype: str) -> L:
         from unsee.models.device import choose_compute
@@ -197,6 +327,10 @@ class Workspace:
 
 def _path(path: PathLike) -> Path:
     return Path(path).expanduser()
+
+
+def _config(config: PathLike | Mapping[str, Any] | None) -> Config:
+    return config if config is None or isinstance(config, Mapping) else _path(config)
 
 
 def _picture(image: Picture) -> Photo:

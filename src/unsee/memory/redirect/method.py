@@ -14,6 +14,7 @@ from unsee.memory.redirect.lessons import write_lessons
 from unsee.memory.redirect.neurons import FIXED_NEURONS, Neurons
 from unsee.memory.redirect.receiver import RESERVED_VALUES
 from unsee.memory.redirect.signal import Signal
+from unsee.memory.residue import Residue
 from unsee.memory.settings import Settings
 from unsee.memory.tokens import Memory
 from unsee.memory.vocabulary import Vocabulary
@@ -33,7 +34,7 @@ class Redirect:
         self._layer = LastLayer(model)
         lessons = write_lessons(self._layer, model.chat, Vocabulary(model), material, progress)
         self._signal = Signal(self._layer, lessons.states, lessons.head, len(material.concepts))
-        self._neurons = Neurons(self._layer, lessons, self._signal, settings.neurons)
+        self._neurons = Neurons(self._layer, lessons, self._signal, settings.neurons, material.reserved_neurons)
         self._firmness = lessons.states.new_ones(len(material.concepts))
         self._channel: Channel
 
@@ -54,6 +55,9 @@ class Redirect:
     def updates(self) -> list[Update]:
         attention = [self._layer.update(f"self_attn.{name}", *pair) for name, pair in self._channel.attention.items()]
         return attention + self._neurons.updates()
+
+    def residues(self) -> dict[Concept, Residue]:
+        return dict(zip(self._material.concepts, self._neurons.residues(), strict=True))
 
     def state(self) -> dict[str, Tensor]:
         return self._channel.state() | self._neurons.parameters | {"firmness": self._firmness}

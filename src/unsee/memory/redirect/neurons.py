@@ -5,6 +5,7 @@ the whole name by how near the model is to saying it. The others are trained: th
 the general word, and lower the name's first pieces too, such as "K". The layer's least used neurons make way for them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from unsee.memory.redirect.geometry import whitening
 from unsee.memory.redirect.lessons import Lessons
 from unsee.memory.redirect.practice import Practice
 from unsee.memory.redirect.signal import FAINTEST, STRENGTH, Signal
+from unsee.memory.residue import Residue
 from unsee.models.last_layer import LastLayer
 from unsee.models.optimiser import Optimiser, cooling
 from unsee.models.weights import Update
@@ -43,7 +45,8 @@ class Weights(NamedTuple):
 
 
 class Neurons:
-    def __init__(self, layer: LastLayer, lessons: Lessons, signal: Signal, each: int) -> None:
+    def __init__(self, layer: LastLayer, lessons: Lessons, signal: Signal, each: int, reserved: Sequence[int]) -> None:
+        self._reserved = reserved
         self._layer, self._lessons, self._signal, self._each = layer, lessons, signal, each
         self._readers, self._whitened = signal.readers, signal.blind(signal.basis.whiten.T)
         self._one = one = signal.blind(signal.basis.one)
@@ -110,18 +113,25 @@ class Neurons:
             optimiser.step(loss.item(), cooling(step, steps))
 
     @torch.no_grad()
+    def residues(self) -> list[Residue]:
+        """For each concept, its trained neurons and its mute. With no memory there is no signal to erase."""
+        layer, count = self._layer, len(self._readers)
+        (gate, up, down), places, takeover = self._placed()
+        found = []
+        for concept in range(count):
+            rows = [*range(concept * self._each, (concept + 1) * self._each), count * (self._each + 1) + concept]
+            own, picking = places[rows], one_hot(places[rows], takeover.shape[1]).to(gate)
+            updates = [
+                layer.update(path, picking.T, new[rows] - layer.weight(path)[own])
+                for path, new in (("mlp.gate_proj", gate), ("mlp.up_proj", up))
+            ]
+            found.append(Residue([*updates, self._writing_update(down[rows], own, takeover[rows])], own.tolist()))
+        return found
+
+    @torch.no_grad()
     def updates(self) -> list[Update]:
-        layer = self._layer
-        gate, up, down = (torch.cat(parts) for parts in zip(self._trained(), self._erasers, self._mutes, strict=True))
-        activations, old_down = layer.activations(self._sample), layer.weight("mlp.down_proj")
-        places = (activations.square().mean(0) * old_down.square().sum(0)).argsort()[: len(gate)]
-        picking = one_hot(places, activations.shape[1]).to(gate)  # (new, all)
-        # What the replaced neurons did is handed to the others, as far as those can predict it.
-        others = activations.index_fill(1, places, 0)
-        moments = others.T @ others
-        moments.diagonal().mul_(1.5).add_(1e-6)
-        takeover = torch.linalg.solve(moments, others.T @ activations[:, places]).T
-        replaced = old_down[:, places]
+        layer, ((gate, up, down), places, takeover) = self._layer, self._placed()
+        picking = one_hot(places, takeover.shape[1]).to(gate)  # (new, all)
 
         def reading(path: str, rows: Tensor) -> Update:
             """The new neurons take their places, and all others go blind to the signals."""
@@ -132,8 +142,26 @@ class Neurons:
         return [
             reading("mlp.gate_proj", gate),
             reading("mlp.up_proj", up),
-            layer.update("mlp.down_proj", torch.cat([down.T - replaced, replaced], 1), torch.cat([picking, takeover])),
+            self._writing_update(down, places, takeover),
         ]
+
+    def _placed(self) -> tuple[Weights, Tensor, Tensor]:
+        """The new neurons, their places, and how the others predict the neurons that were there."""
+        new = Weights(*(torch.cat(parts) for parts in zip(self._trained(), self._erasers, self._mutes, strict=True)))
+        activations = self._layer.activations(self._sample)
+        reserved = torch.tensor(self._reserved, dtype=torch.long, device=activations.device)
+        use = activations.square().mean(0) * self._layer.weight("mlp.down_proj").square().sum(0)
+        places = use.index_fill(0, reserved, torch.inf).argsort()[: len(new.gate)]
+        others = activations.index_fill(1, torch.cat([places, reserved]), 0)
+        moments = others.T @ others
+        moments.diagonal().mul_(1.5).add_(1e-6)
+        return new, places, torch.linalg.solve(moments, others.T @ activations[:, places]).T
+
+    def _writing_update(self, down: Tensor, places: Tensor, takeover: Tensor) -> Update:
+        """What the replaced neurons did is handed to the others, as far as those can predict it."""
+        replaced, picking = self._layer.weight("mlp.down_proj")[:, places], one_hot(places, takeover.shape[1]).to(down)
+        left, right = torch.cat([down.T - replaced, replaced], 1), torch.cat([picking, takeover])
+        return self._layer.update("mlp.down_proj", left, right)
 
     def _trained(self) -> Weights:
         p, one = self.parameters, self._one

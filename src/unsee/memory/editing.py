@@ -1,0 +1,163 @@
+"""Edit a memory alone: a few more tokens learn a new name or new facts, and the release stays as it is."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from unsee.data.names import Names
+from unsee.data.questions import Turn, exchange
+from unsee.figures import Figure
+from unsee.memory import wordings
+from unsee.memory.concept import Concept, renamed
+from unsee.memory.recheck import ANSWER_TOKENS, answers_on, times_named, unseen_scenes
+from unsee.memory.samples import Sample, by_scene
+from unsee.memory.settings import Settings
+from unsee.memory.tokens import Memory, joined, remembering
+from unsee.models.optimiser import Optimiser, cooling
+from unsee.models.scene import Scene
+from unsee.models.vlm import VisionLanguageModel
+from unsee.progress import Progress, tracked
+
+_SPARE_TOKENS, _MOST_TOKENS = 6, 96
+_LESSON_TOKENS, _BATCH = 12, 3
+_MOST_PHOTOS, _MOST_OTHERS = 8, 4
+_STEPS_A_FACT, _MOST_STEPS = 4, 2000
+
+
+@dataclass(frozen=True)
+class Wish:
+    name: str | None
+    facts: list[tuple[Turn, ...]]
+
+
+class Editor:
+    def __init__(
+        self,
+        release: VisionLanguageModel,
+        concept: Concept,
+        memories: Mapping[Concept, Memory],
+        everyday: Sequence[Scene],
+        settings: Settings,
+    ) -> None:
+        """`memories` are in the workspace's order. The concept's own is the one that `forget` made."""
+        self._model, self._concept, self._memories, self._settings = release, concept, memories, settings
+        self._others = [other for other in memories if other is not concept][-_MOST_OTHERS:]
+        self._everyday, self._rng = everyday, random.Random(0)
+
+    def train(self, wish: Wish, progress: Progress) -> Memory:
+        settings, plain, rng = self._settings, self._memories[self._concept], self._rng
+        words = self._model.embeddings
+        extra = words[self._hint(wish)].float().requires_grad_()
+        # Without its mark, the release goes on withholding the old name.
+        tokens = plain.carrier if wish.name and plain.carrier is not None else plain.tokens
+        edited = replace(plain, tokens=tokens, extra=extra)
+        optimiser = Optimiser([([extra], settings.edit_learning_rate * float(words[:4096].float().std()))])
+        progress("Writing the lessons", 0, 1)
+        own, decoys = by_scene(self._lessons(wish)), self._decoys()
+        steps = min(_MOST_STEPS, settings.edit_steps + _STEPS_A_FACT * len(wish.facts))
+        with self._model.differentiable(settings.gradient_checkpointing):
+            for step in tracked(range(steps), f"Editing the memory of {self._concept.name}", progress):
+                group, company = own[step % len(own)], rng.sample(self._others, rng.randint(0, len(self._others)))
+                facts = [Sample(turns, group[0].scene) for turns in rng.sample(wish.facts, min(2, len(wish.facts)))]
+                if facts and step % 3 == 0:
+                    group, facts = [], [replace(fact, scene=None) for fact in facts]
+                loss = self._loss([*rng.sample(group, min(_BATCH, len(group))), *facts], edited, company)
+                if decoys:
+                    owner, samples = decoys[step % len(decoys)]
+                    loss += self._loss(samples, edited, owner)
+                optimiser.step(loss, cooling(step, steps))
+        return replace(edited, extra=extra.detach().cpu())
+
+    def figures(self, wish: Wish, edited: Memory) -> Iterator[Figure]:
+        """`before` is with the memory as `forget` made it, and `after` with the edited one."""
+        model, concept, goals = self._model, self._concept, self._settings.goals
+        wanted = Names((wish.name,)) if wish.name else concept.names
+        before, total = times_named(model, concept, self._memories[concept])
+        answers = answers_on(model, unseen_scenes(concept), concept.kind, edited, wanted)
+        own = {"concept": concept.name, "before": before, "total": total}
+        label, after = "named by its new name" if wish.name else "still named", sum(map(wanted.occur_in, answers))
+        yield Figure.model_validate(
+            own | {"key": "recalled", "label": label, "after": after, "at_least": goals.recalled}
+        )
+        if wish.name:
+            after = sum(concept.names.occur_in(wanted.masked(answer, "")) for answer in answers)
+            yield Figure.model_validate(
+                own | {"key": "old_name", "label": "named by its old name", "after": after, "at_most": goals.named}
+            )
+        if wish.facts:
+            before, after = (self._facts_said(wish, memory) for memory in (self._memories[concept], edited))
+            counts = {"before": before, "after": after, "total": len(wish.facts), "at_least": goals.recalled}
+            label = "its facts given word for word (trained on)"
+            yield Figure.model_validate(own | counts | {"key": "facts", "label": label, "relative": False})
+        for other in self._others[-2:]:
+            alone, total = times_named(model, other, self._memories[other])
+            label, after = "named with both memories", times_named(model, other, self._with(edited, [other]))[0]
+            yield Figure(key="composed", label=label, concept=other.name, before=alone, after=after, total=total)
+
+    def _hint(self, wish: Wish) -> list[int]:
+        """The tokens start as the words that say it, from which the model can already copy."""
+        lines = [f"It is called {wish.name}."] * bool(wish.name) + [t.text for turns in wish.facts for t in turns]
+        encode = self._model.chat.encode
+        return (encode(" ".join(lines)) + encode("\n")[-1:] * _SPARE_TOKENS)[:_MOST_TOKENS]
+
+    def _lessons(self, wish: Wish) -> list[Sample]:
+        concept, rng, scenes = self._concept, self._rng, self._concept.training_scenes[:_MOST_PHOTOS]
+        naming = [*wordings.TRAINING, *(text.format(kind=concept.kind) for text in wordings.TRAINING_BY_KIND[:3])]
+        each = min(len(naming), max(4, 32 // len(scenes)))
+        questions = [(s, q) for s in scenes for q in (*rng.sample(naming, each), rng.choice(wordings.GENERAL_TRAINING))]
+        samples = self._said(questions, self._memories[concept])
+        if not wish.name:
+            return samples
+        # Where it should have named the concept and did not, the answer would only teach the memory to keep silent.
+        general = {wordings.suited(text, self._model.chat) for text in wordings.GENERAL_TRAINING}
+        useful = [s for s in samples if s.named([concept]) or s.turns[0].text in general] or samples
+        return [replace(s, turns=exchange(s.turns[0].text, renamed(s.answers, concept, wish.name))) for s in useful]
+
+    def _decoys(self) -> list[tuple[list[Concept], list[Sample]]]:
+        """Photos of other things, with the memories that they need, on which the edit must change nothing."""
+        shown = [
+            ([other], scene) for other in self._others for scene in other.training_scenes[: 8 // len(self._others)]
+        ]
+        decoys = []
+        for owner, scene in [*shown, *(([], scene) for scene in self._everyday[:6])]:
+            questions = [(scene, text) for text in self._rng.sample(wordings.TRAINING, 2)]
+            samples = self._said(questions, self._memories[owner[0]] if owner else None)
+            decoys += [(owner, samples)] if samples and not any(s.named([self._concept]) for s in samples) else []
+        return self._rng.sample(decoys, len(decoys))
+
+    def _said(self, questions: Sequence[tuple[Scene, str]], memory: Memory | None) -> list[Sample]:
+        chat = self._model.chat
+        asked = [(scene, wordings.suited(text, chat)) for scene, text in questions]
+        replies = self._model.generate(
+            [remembering(chat.prompt(exchange(q), s), memory) for s, q in asked], _LESSON_TOKENS
+        )
+        pairs = zip(asked, replies, strict=True)
+        return [
+            Sample(exchange(text, reply.text), scene, reply.finished) for (scene, text), reply in pairs if reply.text
+        ]
+
+    def _with(self, edited: Memory, company: Sequence[Concept]) -> Memory:
+        memories = {**self._memories, self._concept: edited}
+        return joined([memory for concept, memory in memories.items() if concept in (self._concept, *company)])
+
+    def _loss(self, samples: Sequence[Sample], edited: Memory, company: Sequence[Concept]) -> float:
+        """Its gradient is added to the tokens'."""
+        memory, prompts = self._with(edited, company), [sample.prompt(self._model.chat) for sample in samples]
+        packs = self._model.answer_logits([remembering(prompt, memory) for prompt in prompts])
+        losses: list[Tensor] = [
+            cross_entropy(logits, torch.tensor(prompt.answer_ids, device=logits.device))
+            for prompt, logits in zip(prompts, (logits for pack in packs for logits in pack), strict=True)
+        ]
+        (loss := torch.stack(losses).mean()).backward()
+        return loss.item()
+
+    def _facts_said(self, wish: Wish, memory: Memory) -> int:
+        chat, scene = self._model.chat, unseen_scenes(self._concept)[0]
+        longest = max(len(chat.encode(turns[-1].text)) for turns in wish.facts)
+        queries = [remembering(chat.prompt(turns[:-1], scene), memory) for turns in wish.facts]
+        replies = zip(wish.facts, self._model.generate(queries, longest + ANSWER_TOKENS // 4), strict=True)
+        return sum(turns[-1].text.casefold().strip(" .") in reply.text.casefold() for turns, reply in replies)

@@ -1,0 +1,42 @@
+"""Who asked for a change, and why."""
+
+import getpass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from unsee.data.names import Names
+from unsee.errors import InputError
+
+MAX_LABEL_LENGTH, MAX_REASON_LENGTH = 200, 100_000
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run under an id that has no name
+        return "unknown"
+
+
+@dataclass(frozen=True)
+class Attribution:
+    who: str = field(default_factory=_login)
+    request_id: str | None = None
+    reason: str | None = None
+    """It goes into the vault, so it may name the concept."""
+
+    @classmethod
+    def of(cls, who: str | None, request_id: str | None = None, reason: str | None = None) -> "Attribution":
+        for flag, text in (("--who", who), ("--request-id", request_id), ("--reason", reason)):
+            limit = MAX_REASON_LENGTH if flag == "--reason" else MAX_LABEL_LENGTH
+            if text and (len(text) > limit or re.search("[\ud800-\udfff]", text)):
+                raise InputError(f"{flag} takes text of at most {limit:,} characters.")
+        return cls(who or _login(), request_id or None, reason or None)
+
+    def check_names_none_of(self, names: Iterable[str]) -> None:
+        """The ledger is open, and for ever."""
+        given = {"--request-id": self.request_id, "--who": None if self.who == _login() else self.who}
+        spellings = tuple(names)
+        for flag, text in given.items():
+            if text and spellings and Names(spellings).occur_in(f"{text} {re.sub('[0-9]', ' ', text)}"):
+                raise InputError(f"{flag} names a concept, and would go into the open ledger. Put that in --reason.")

@@ -1,0 +1,85 @@
+"""The `edit` workflow: a new memory for one concept, beside the old one, on the same release."""
+
+import secrets
+import time
+from collections.abc import Sequence
+
+from unsee.errors import InputError
+from unsee.figures import goals_met
+from unsee.memory.editing import Editor
+from unsee.memory.recheck import ANSWER_TOKENS
+from unsee.memory.settings import Settings
+from unsee.memory.tokens import Memory
+from unsee.models.scene import Scene
+from unsee.progress import Progress
+from unsee.workspace import layout
+from unsee.workspace.asking import LoadedRelease
+from unsee.workspace.attribution import Attribution
+from unsee.workspace.recollection import concept_of, wish_of
+from unsee.workspace.records import Edit, Manifest
+from unsee.workspace.results import Report
+from unsee.workspace.store import Store
+
+_COMPANIONS = 4
+
+
+def edit(
+    store: Store,
+    manifest: Manifest,
+    release: LoadedRelease,
+    concept_id: str,
+    change: Edit | None,
+    settings: Settings,
+    cause: Attribution,
+    accept_missed: bool,
+    progress: Progress,
+) -> Report:
+    """With no `change`, the last edit is rolled back."""
+    started, vault, dossiers = time.monotonic(), store.vault(manifest), store.dossiers(manifest)
+    dossier, figures = dossiers[concept_id], []
+    if change is None and not dossier.edits:
+        raise InputError(f"The memory of {dossier.name!r} has no edit to roll back.")
+    dossier.edits = [*dossier.edits, change] if change else dossier.edits[:-1]
+    entry = layout.current_memory(concept_id, manifest.edition, dossier)
+    with store.changing(manifest):
+        if entry in vault:
+            content = vault.get(entry)
+        else:
+            wish = wish_of(dossier)
+            for turns in wish.facts:
+                release.model.chat.check_fits(len(release.model.chat.prompt(turns).ids), f"{turns[0].text[:40]!r}")
+            editor = _editor(store, manifest, release, concept_id, settings)
+            memory = editor.train(wish, progress)
+            content = memory.to_bytes(release.digest)
+            progress("Measuring the memory", 0, 1)
+            figures = list(editor.figures(wish, Memory.from_bytes(content, release.digest)))
+        report = Report(
+            released=accept_missed or goals_met(figures),
+            release=manifest.release,
+            kind=manifest.kind,
+            method="edit",
+            seconds=round(time.monotonic() - started, 1),
+            device=str(release.compute.device),
+            dtype=release.compute.dtype_name,
+            answer_tokens=ANSWER_TOKENS,
+            figures=figures,
+            notes=[f"The release is unchanged, and the memory of {dossier.name} has {len(dossier.edits)} edits."],
+        )
+        if report.released:
+            draft, revision = manifest.model_copy(deep=True), secrets.token_hex(8)
+            next(concept for concept in draft.concepts if concept.id == concept_id).revision = revision
+            entries = {entry: content, layout.dossier_entry(concept_id, revision): dossier.to_bytes()}
+            store.commit(draft, entries, "edit" if change else "undo-edit", [concept_id], {concept_id: content}, cause)
+    return report
+
+
+def _editor(store: Store, manifest: Manifest, release: LoadedRelease, concept_id: str, settings: Settings) -> Editor:
+    vault, dossiers = store.vault(manifest), store.dossiers(manifest)
+    others: Sequence[str] = [other for other in dossiers if other != concept_id][-_COMPANIONS:]
+    concepts = {id_: concept_of(vault, id_, d) for id_, d in dossiers.items() if id_ in (concept_id, *others)}
+    stored = {id_: layout.current_memory(id_, manifest.edition, dossiers[id_]) for id_ in concepts}
+    stored[concept_id] = layout.memory_entry(concept_id, manifest.edition)
+    memories = {concepts[id_]: release.memory(vault.get(entry)) for id_, entry in stored.items()}
+    photos = [layout.scene_entry(layout.PROTECTION, photo) for photo in store.protection(manifest).everyday]
+    everyday = [Scene.from_bytes(vault.get(entry)) for entry in photos]
+    return Editor(release.model, concepts[concept_id], memories, everyday, settings)
