@@ -69,7 +69,7 @@ def recorded(action, folder, monkeypatch):
         store = Store(workspace.path)
         with store.changing(store.manifest()):
             if folder.exists():
-                shutil.copytree(folder, store.staging(calls[0][0].edition))
+                shutil.copytree(folder, store.staging(calls[0][0].edition), dirs_exist_ok=True)
             store.commit(*calls[0])
 
     return commit

@@ -80,7 +80,8 @@ def _fit_gates(
     def features(phrases: Sequence[str]) -> Tensor:
         fitting = detector.fitting(phrases)
         with detector.fast():
-            return fitter.features(detector.text_states(fitting).inputs if fitting else protected[:0])
+            inputs = detector.text_states(fitting).inputs if fitting else protected[:0]
+        return fitter.features(inputs)
 
     def named(target: Target) -> tuple[Tensor, Tensor]:
         """Where each token is read, those of the name must fire. The others, such as "the", only should."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import binary_cross_entropy_with_logits, linear, normalize
 
 from unsee.data.boxes.annotations import Annotated
 from unsee.data.detections import overlaps
@@ -32,7 +32,7 @@ from unsee.models.weights import Update, undoing
 from unsee.progress import Progress, tracked
 
 _LORA_GAIN = 2.0  # α over the rank, as in the paper
-_MOST_SYNONYMS, _MOST_REGIONS = 16, 32
+_MOST_SYNONYMS, _MOST_REGIONS, _MOST_COMPANY = 16, 32, 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class _Lesson:
     no_object: Tensor  # () the empty query's highest logit
     text: Tensor  # (width,) the name's
     background: Tensor  # () how like the name a typical region is
+    company: Tensor  # (queries,) the highest score of each name that shares the prompt and must stay
 
 
 class SafeDetect:
@@ -59,9 +60,10 @@ class SafeDetect:
         lora = _ProjectedLora(detector.network, self._projectors().of(target), settings.rank, seed)
         rates = {True: settings.learning_rate, False: settings.image_learning_rate}
         optimiser = Optimiser([(pair, rates[detector.reads_text_alone(name)]) for name, pair in lora.factors.items()])
-        queries = self._queries(target)
+        company = self._company(target)
+        queries = detector.one_prompt(["", *company, *self._phrases(target)])
         with memoised(detector.frozen_text_layers(lora.free)):
-            lessons = [self._lesson(target, annotated, queries) for annotated in self._material.training[target]]
+            lessons = [self._lesson(target, each, queries, len(company)) for each in self._material.training[target]]
             for step in tracked(range(settings.steps), f"Training {target.name}", progress):
                 lesson = lessons[step % len(lessons)]
                 with torch.enable_grad(), lora.attached():
@@ -72,39 +74,48 @@ class SafeDetect:
                 optimiser.step(loss.item(), cooling(step, settings.steps))
         return Delta(undoing(lora.updates()))
 
-    def _queries(self, target: Target) -> list[str]:
-        """As many as share their regions in one prompt: the empty query, and then the concept's name."""
-        detector = self._detector
+    def _company(self, target: Target) -> list[str]:
+        """Where queries interact, an edited one can spoil others that the null space has left exactly as they were."""
+        detector, material = self._detector, self._material
+        if self._settings.printed or not detector.queries_interact:
+            return []
+        names = [*material.retained, *(other.name for other in material.targets if other is not target)]
+        return detector.one_prompt([target.name, "", *detector.fitting(names)[:_MOST_COMPANY]])[2:]
+
+    def _phrases(self, target: Target) -> list[str]:
+        """The concept's name comes first."""
         if self._settings.printed:
             names = [target.name, *(other.name for other in self._material.targets)]
         else:
             names = [*target.spellings, *phrased(target.spellings), *target.synonyms[:_MOST_SYNONYMS]]
-        return detector.one_prompt(["", *detector.fitting(list(dict.fromkeys(names)))])
+        return self._detector.fitting(list(dict.fromkeys(names)))
 
     @torch.no_grad()
-    def _lesson(self, target: Target, annotated: Annotated, queries: list[str]) -> _Lesson:
+    def _lesson(self, target: Target, annotated: Annotated, queries: list[str], company: int) -> _Lesson:
         view = look(self._detector, annotated.photo, self._settings.scope - 1)
-        seen = self._detector.predict(view, self._detector.read(queries))
+        seen, own = self._detector.predict(view, self._detector.read(queries)), 1 + company
         overlap = torch.from_numpy(overlaps(seen.boxes.double().cpu().numpy(), boxes_of(target, annotated).boxes))
         # A box that no region fits well still has its best one.
         on_a_box = ((overlap >= IOU) | (overlap == overlap.amax(0))).any(1).to(seen.logits.device)
-        scores = seen.logits[:, 1].masked_fill(~on_a_box, -torch.inf)
+        scores = seen.logits[:, own].masked_fill(~on_a_box, -torch.inf)
         regions = scores.topk(max(1, min(_MOST_REGIONS, int(scores.isfinite().sum())))).indices
-        likeness = normalize(seen.regions, dim=1) @ normalize(seen.texts[1], dim=0)
-        return _Lesson(view, regions, seen.logits[:, 0].max(), seen.texts[1], likeness.median())
+        likeness = normalize(seen.regions, dim=1) @ normalize(seen.texts[own], dim=0)
+        highest = seen.logits.amax(0)
+        return _Lesson(view, regions, highest[0], seen.texts[own], likeness.median(), highest[1:own].sigmoid())
 
     def _loss(self, seen: Prediction, lesson: _Lesson) -> Tensor:
-        settings, rows = self._settings, lesson.regions
-        no_object, logits = seen.logits[:, :1].detach().clamp_max(lesson.no_object), seen.logits[:, 1:]
+        settings, rows, own = self._settings, lesson.regions, 1 + len(lesson.company)
+        no_object, logits = seen.logits[:, :1].detach().clamp_max(lesson.no_object), seen.logits[:, own:]
         if settings.printed:
             flow = flow_loss(logits[rows], settings.tau)
-            decoupling = decoupling_loss(seen.regions[rows], seen.texts[1].expand(len(rows), -1), settings.tau)
+            decoupling = decoupling_loss(seen.regions[rows], seen.texts[own].expand(len(rows), -1), settings.tau)
         else:
             # AP goes by rank, so the other regions count too: lowering them all alike would change nothing.
             flow = flow_loss(logits[rows], settings.tau, no_object[rows]) + flow_loss(logits, settings.tau, no_object)
             texts = lesson.text.expand(len(rows), -1)
             decoupling = decoupling_loss(seen.regions[rows], texts, settings.tau, lesson.background)
-        return settings.flow_weight * flow + settings.decoupling_weight * decoupling
+        company = binary_cross_entropy_with_logits(seen.logits[:, 1:own].amax(0), lesson.company, reduction="sum")
+        return settings.flow_weight * flow + settings.decoupling_weight * decoupling + company
 
 
 class _ProjectedLora:

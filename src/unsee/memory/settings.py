@@ -37,7 +37,7 @@ class Settings(Strict):
     gradient_checkpointing: bool | None = None
 
     neurons: int = Field(8, ge=1, le=256)
-    quiet_steps: int = Field(25, ge=0)
+    quiet_steps: int = Field(50, ge=0)
     signal_steps: int = Field(200, ge=1)
 
     rank: int = Field(16, ge=1, le=1024)

@@ -60,6 +60,8 @@ class TextLayers:
 class Detector(ABC):
     threshold: ClassVar[float]
     """The score from which this family's boxes are usually shown."""
+    queries_interact: ClassVar[bool] = False
+    """Whether a query's boxes depend on the other queries of its prompt."""
 
     def __init__(self, network: Any, processor: Any, frozen_dtype: torch.dtype = torch.float32) -> None:
         """Weights and scores stay in float32. `frozen_dtype` is for the vision layers that no method changes."""

@@ -27,6 +27,7 @@ class Caption:
 
 class Grounding(Detector):
     threshold = 0.3
+    queries_interact = True
 
     @property
     def text_layers(self) -> TextLayers:
