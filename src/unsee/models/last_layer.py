@@ -73,9 +73,8 @@ class LastLayer:
     @torch.no_grad()
     def states(self, queries: Sequence[Query]) -> Iterator[Tensor]:
         """For each query, the states that predict its answer tokens."""
-        with _inputs_of(self._live.post_attention_layernorm) as seen:
-            for pack, _ in self._model.read(queries):
-                yield from (seen[0][0][0][path].float() for path in pack.predictors())
+        for pack, states in states_before_the_last_mlp(self._model, queries):
+            yield from (states[path].float() for path in pack.predictors())
 
     @torch.no_grad()
     def record(self, queries: Sequence[Query]) -> Iterator[Recording]:
@@ -139,6 +138,13 @@ class LastLayer:
     def readout(self, head: Tensor) -> Tensor:
         """The direction of the residual stream that each of these rows scores."""
         return head.float() * self._norm.weight
+
+
+def states_before_the_last_mlp(model: VisionLanguageModel, queries: Sequence[Query]) -> Iterator[tuple[Pack, Tensor]]:
+    """Each pack with its (tokens, width) states."""
+    with _inputs_of(model.network.get_decoder().layers[-1].post_attention_layernorm) as seen:
+        for pack, _ in model.read(queries):
+            yield pack, seen[0][0][0]
 
 
 @contextmanager

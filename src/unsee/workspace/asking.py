@@ -11,6 +11,7 @@ from unsee.models.scene import Scene
 from unsee.models.vlm import Reply
 from unsee.workspace import layout
 from unsee.workspace.loaded import Loaded
+from unsee.workspace.recollection import names_of
 from unsee.workspace.records import Manifest
 from unsee.workspace.store import Store
 
@@ -31,7 +32,7 @@ class LoadedRelease(Loaded):
             vault, dossiers = self._store.vault(manifest), self._store.dossiers(manifest)
             entries = [layout.cues_entry(concept_id, d.cues) for concept_id, d in dossiers.items() if d.cues]
             cues = {entry.owner: Cues.from_bytes(vault.get(entry)) for entry in entries}
-            self._catalogue = manifest.change, Catalogue(cues, {id_: d.spellings for id_, d in dossiers.items()})
+            self._catalogue = manifest.change, Catalogue(cues, {id_: names_of(d) for id_, d in dossiers.items()})
         return self._catalogue[1].needed(self.model, question, scene)
 
     def reply(self, question: str, scene: Scene | None, memories: Iterable[bytes], max_tokens: int) -> Reply:

@@ -57,6 +57,7 @@ class _Outcome:
     material: Material
     exam: Exam
     scenes: dict[str, Scene]
+    everyday: list[Scene]
     notes: list[str]
     at_risk: list[str]
 
@@ -99,7 +100,8 @@ def _train(job: Job[Settings], source: Source, original: Original, progress: Pro
     trained = train(
         model, material, settings, job.seed, saved, lambda content: vault.put(state, content), progress, mixed
     )
-    return _Outcome(apart + mixed, trained, material, exam, scenes, notes, at_risk)
+    ordinary = [scenes[photo] for photo in request.protection.everyday]
+    return _Outcome(apart + mixed, trained, material, exam, scenes, ordinary, notes, at_risk)
 
 
 def _release(
@@ -136,10 +138,11 @@ def _release(
     if report.released:
         names = {residue: secrets.token_hex(8) for residue in trained.residues.values()}
         entries |= {layout.residue_entry(name): residue.to_bytes() for residue, name in names.items()}
-        residues, cues = {}, cues_of(release, outcome.material, progress)
+        residues, cues = {}, cues_of(release, outcome.material, outcome.everyday, progress)
         for (concept_id, dossier), concept in zip(request.concepts.items(), trained.memories, strict=True):
-            dossier.study, dossier.cues = study_of(concept, outcome.scenes), job.edition
-            entries[layout.cues_entry(concept_id, job.edition)] = cues[concept].to_bytes()
+            dossier.study, dossier.cues = study_of(concept, outcome.scenes), job.edition if cues else None
+            if cues:
+                entries[layout.cues_entry(concept_id, job.edition)] = cues[concept].to_bytes()
             residues[concept_id] = names[trained.residues[concept]]
         job.commit(original, report, entries, lambda photo: outcome.scenes[photo].to_bytes(), residues)
     return report
@@ -150,11 +153,10 @@ def _memories(
 ) -> tuple[dict[Entry, bytes], list[Figure]]:
     """As they are stored. One that was edited is edited again, for this release, and measured."""
     memories, entries, figures = dict(outcome.trained.memories), {}, list[Figure]()
-    everyday = [outcome.scenes[photo] for photo in job.request.protection.everyday]
     for (concept_id, dossier), concept in zip(job.request.concepts.items(), list(memories), strict=True):
         entries[layout.memory_entry(concept_id, job.edition)] = memories[concept].to_bytes(digest)
         if dossier.edits:
-            editor, wish = Editor(release, concept, dict(memories), everyday, job.settings), wish_of(dossier)
+            editor, wish = Editor(release, concept, dict(memories), outcome.everyday, job.settings), wish_of(dossier)
             memories[concept] = editor.train(wish, progress)
             entries[layout.current_memory(concept_id, job.edition, dossier)] = memories[concept].to_bytes(digest)
             found = editor.figures(wish, memories[concept])

@@ -29,6 +29,13 @@ def concept_of(vault: Vault, concept_id: str, dossier: Dossier) -> Concept:
     return Concept(dossier.name, names, study.general_word, study.proper, list(scenes.values()), held_back)
 
 
+def names_of(dossier: Dossier) -> Names:
+    """With the name that an edit gave it."""
+    study = dossier.study or Study()
+    spellings = (dossier.name, *study.spellings, *filter(None, [dossier.new_name]))
+    return Names(spellings, tuple(study.capitalised), tuple(study.others))
+
+
 def wish_of(dossier: Dossier) -> Wish:
     """All of its edits together. A later answer to a question replaces an earlier one."""
     facts = {turns[:-1]: turns for edit in dossier.edits for turns in edit.facts}
