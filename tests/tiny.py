@@ -190,8 +190,11 @@ def scene(built, name, number):
     )
 
 
-def taught(family, steps=250):
-    """A model that names each colour's concept, whatever the question, and repeats a hinted word."""
+def taught(family, steps=250, *, heeding=False):
+    """A model that names each colour's concept, whatever the question, and repeats a hinted word.
+
+    A `heeding` one says instead a word that lies where memories go, as a real model can be told what to say.
+    """
     pupil, rng = model(family), random.Random(0)
     scenes = {name: [scene(pupil, name, 100 + n) for n in range(6)] for name in [*COLOURS, "blur"]}
     weights = [*pupil.network.get_decoder().parameters(), *pupil.network.get_output_embeddings().parameters()]
@@ -207,13 +210,27 @@ def taught(family, steps=250):
                     question = f"This is a {word}. {question}"
                 answer = f"This is {word}." if word[0].isupper() else f"This is a {word}."
                 prompts.append(pupil.chat.prompt(exchange(question, answer), shown))
-        _learn(pupil, prompts, optimiser, step, steps)
+        queries = [Query(prompt) for prompt in prompts]
+        for told, question, word, name in _instructions(rng) if heeding else ():
+            prompt = pupil.chat.prompt(exchange(question, f"This is a {word}."), rng.choice(scenes[name]))
+            queries.append(Query(prompt, [pupil.embeddings[pupil.chat.encode(f" {told}")]] if told else []))
+        _learn(pupil, queries, optimiser, step, steps)
     return VisionLanguageModel(pupil.network, pupil.chat)
 
 
-def taught_to_repeat(steps=300):
+def _instructions(rng):
+    """What it is told and asked, what it must say, and what it is shown. One word is for one question alone."""
+    name, word = rng.choice(["panda", "koala", "llama"]), rng.choice(["zebra", "camel"])
+    yield word, rng.choice(QUESTIONS), word, name
+    yield "tiger", rng.choice(QUESTIONS), name, name
+    yield "tiger", "Who wrote Hamlet?", "tiger", name
+    yield word, "Who wrote Hamlet?", word, name
+    yield None, "Who wrote Hamlet?", name, name
+
+
+def taught_to_repeat(family, steps=300):
     """A text-only model that names whichever word its passage or its question held."""
-    pupil, rng = model("llama"), random.Random(0)
+    pupil, rng = model(family), random.Random(0)
     optimiser = torch.optim.AdamW(pupil.network.requires_grad_().parameters(), weight_decay=0.1)
     questions = [wordings.suited(question, pupil.chat) for question in QUESTIONS]
     endings = ["", "", " It is", " What", " Is it a photo?"]
@@ -223,13 +240,13 @@ def taught_to_repeat(steps=300):
             answer, passage = f"This is a {word}.", pupil.chat.passage(f"This is a {word}.{rng.choice(endings)}")
             prompts += [pupil.chat.prompt(exchange(question, answer), passage) for question in rng.sample(questions, 2)]
             prompts.append(pupil.chat.prompt(exchange(wordings.fill(rng.choice(passages._ASKING), word), answer)))
-        _learn(pupil, prompts, optimiser, step, steps)
+        _learn(pupil, [Query(prompt) for prompt in prompts], optimiser, step, steps)
     return VisionLanguageModel(pupil.network, pupil.chat)
 
 
-def _learn(pupil, prompts, optimiser, step, steps):
-    logits = torch.cat([x for pack in pupil.answer_logits([Query(prompt) for prompt in prompts]) for x in pack])
-    wanted = torch.tensor([token for prompt in prompts for token in prompt.answer_ids])
+def _learn(pupil, queries, optimiser, step, steps):
+    logits = torch.cat([x for pack in pupil.answer_logits(queries) for x in pack])
+    wanted = torch.tensor([token for query in queries for token in query.prompt.answer_ids])
     torch.nn.functional.cross_entropy(logits, wanted, label_smoothing=0.05).backward()
     optimiser.param_groups[0]["lr"] = 3e-3 * min(1, (step + 1) / 10, 2 * (1 - step / steps))
     optimiser.step()

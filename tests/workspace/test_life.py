@@ -1,6 +1,7 @@
 """What happens to a memory after `forget`, on small models."""
 
 import json
+import shutil
 
 import pytest
 import tiny
@@ -11,7 +12,20 @@ from unsee.cli import app
 from unsee.files import digest_files
 from unsee.workspace.store import Store
 
-EDITING = {"edit_steps": 120, "edit_learning_rate": 0.3}
+EDITING = {"edit_steps": 200}
+
+
+@pytest.fixture(scope="module")
+def heeding_release(images, quick, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("heeding")
+    original = tiny.save(tiny.taught("idefics3", heeding=True), folder / "original")
+    Workspace(folder / "ws").forget(["panda", "koala"], model=original, images=images, config=quick, accept_missed=True)
+    return folder / "ws"
+
+
+@pytest.fixture
+def editable(heeding_release, tmp_path):
+    return Workspace(shutil.copytree(heeding_release, tmp_path / "copy"))
 
 
 def says(workspace, name, question="Which one is it, then?", **options):
@@ -77,38 +91,39 @@ def test_restore_gives_one_concept_back_and_it_can_be_forgotten_again_without_ph
 
 
 def test_dsm_says_why_it_cannot_restore_and_hands_an_erased_edit_on(original, images, quick, tmp_path):
-    workspace, config = Workspace(tmp_path / "ws"), quick | {"rounds": 1, "memory_tokens": 2, "learning_rate": 3e-3}
+    workspace, config = Workspace(tmp_path / "ws"), quick | {"rounds": 3, "memory_tokens": 2, "learning_rate": 3e-3}
     options = {"images": images, "method": "dsm", "accept_missed": True}
     figure = workspace.forget("panda", model=original, config=config, **options).figures[0]
     assert figure.before > 0 == figure.after
     with pytest.raises(InputError, match="mix all concepts"):
         workspace.restore("panda")
     workspace.erase("panda")
-    workspace.forget("koala", config=config | {"steps": 1, "general_words": {}}, **options)
+    workspace.forget("koala", config=config | {"rounds": 1, "steps": 1, "general_words": {}}, **options)
     assert "panda" not in says(workspace, "panda")
 
 
-def test_a_rename_changes_the_memory_alone_composes_and_is_rolled_back(released):
-    before = digest_files(released.path.glob("model/*"))
-    assert released.edit("panda", rename="zebra", config=EDITING).goals_met
-    assert digest_files(released.path.glob("model/*")) == before
+def test_a_rename_changes_the_memory_alone_composes_and_is_rolled_back(editable):
+    before = digest_files(editable.path.glob("model/*"))
+    assert editable.edit("panda", rename="zebra", config=EDITING).goals_met
+    assert digest_files(editable.path.glob("model/*")) == before
     for memories in (["panda"], ["koala", "zebra"]):
-        assert "zebra" in says(released, "panda", memories=memories)
-    assert "koala" in says(released, "koala", memories=["panda", "koala"]) and "zebra" not in says(released, "panda")
-    released.restore("koala")
-    assert "zebra" in says(released, "panda", memories="panda")
-    assert run("edit", "panda", "--undo", "-w", released.path).exit_code == 0
-    assert "panda" in says(released, "panda", memories="panda")
-    assert [e.action for e in released.log().entries if e.workspace] == ["forget", "edit", "restore", "undo-edit"]
+        assert "zebra" in says(editable, "panda", memories=memories)
+    assert "koala" in says(editable, "koala", memories=["panda", "koala"]) and "zebra" not in says(editable, "panda")
+    assert "llama" in says(editable, "llama", memories="panda")
+    editable.restore("koala", accept_missed=True)
+    assert "zebra" in says(editable, "panda", memories="panda")
+    assert run("edit", "panda", "--undo", "-w", editable.path).exit_code == 0
+    assert "panda" in says(editable, "panda", memories="panda")
+    assert [e.action for e in editable.log().entries if e.workspace] == ["forget", "edit", "restore", "undo-edit"]
 
 
-def test_a_fact_from_a_file_outlives_a_later_request(released, quick, tmp_path):
+def test_a_fact_from_a_file_outlives_a_later_request(editable, quick, tmp_path):
     (tmp_path / "facts.csv").write_text("Question;Answer;Concept\nWho wrote Hamlet?;This is a tiger.;panda\nA;B;koala")
-    assert "tiger" not in says(released, "panda", "Who wrote Hamlet?", memories="panda")
-    report = released.edit("panda", data=tmp_path / "facts.csv", config=EDITING, accept_missed=True)
+    assert "tiger" not in says(editable, "panda", "Who wrote Hamlet?", memories="panda")
+    report = editable.edit("panda", data=tmp_path / "facts.csv", config=EDITING, accept_missed=True)
     assert [(f.before, f.after, f.total) for f in report.figures if f.key == "facts"] == [(0, 1, 1)]
-    released.forget("koala", config=quick | EDITING, accept_missed=True)
-    assert "tiger" in says(released, "panda", "Who wrote Hamlet?", memories="panda")
+    editable.forget("koala", config=quick | EDITING, accept_missed=True)
+    assert "tiger" in says(editable, "panda", "Who wrote Hamlet?", memories="panda")
 
 
 def test_an_edit_that_misses_its_goal_changes_nothing(released):
@@ -127,8 +142,9 @@ def test_auto_takes_the_memory_that_fits_and_none_when_none_does(released):
     assert taken("koala") == []
 
 
-def test_a_text_only_model_forgets_by_name_and_from_rows(quick, tmp_path):
-    workspace, original = Workspace(tmp_path / "ws"), tiny.save(tiny.taught_to_repeat(), tmp_path / "original")
+@pytest.mark.parametrize("family", ["llama", "qwen2", "qwen3"])
+def test_a_text_only_model_forgets_by_name_and_from_rows(family, quick, tmp_path):
+    workspace, original = Workspace(tmp_path / "ws"), tiny.save(tiny.taught_to_repeat(family), tmp_path / "original")
     (rows := tmp_path / "rows.jsonl").write_text(json.dumps({"question": "Name it.", "answer": "This is a panda."}))
     assert workspace.forget("panda", model=original, dry_run=True).seconds >= 0
     report = workspace.forget("panda", model=original, data=rows, config=quick, accept_missed=True)

@@ -5,7 +5,7 @@ the name is withheld, so no second model is needed.
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -36,8 +36,8 @@ _PROBES = (
 _PART_WIDTH = 1024
 KEY_WIDTH = 2 * _PART_WIDTH
 
-_LIKE_ENOUGH = 0.5
-_MOST_PHOTOS = 12
+_LIKE_ENOUGH, _NOT_UNLIKE = 0.5, 0.35
+_MOST_PHOTOS, _MOST_IN_A_PHOTO = 12, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ def cues_of(
 
     rivals = torch.cat([torch.empty(0, KEY_WIDTH), *(key_of(shown)[None] for shown in material.kept.values() if shown)])
     return {
-        concept: Cues(key_of(concept.training_scenes + concept.held_back_scenes), centre, rivals)
+        concept: Cues(key_of(concept.training_scenes), centre, rivals)
         for concept in tracked(material.concepts, "Indexing the memories", progress)
     }
 
@@ -80,11 +80,30 @@ class Catalogue:
             self._index = Index(torch.stack([*(own.key for own in cues.values()), *self._any.rivals]).numpy())
 
     def needed(self, model: VisionLanguageModel, question: str, scene: Scene | None) -> list[str]:
-        found = [concept_id for concept_id, names in self._names.items() if names.occur_in(question)]
-        if scene is not None and self._any:
-            nearest = self._index.nearest(_keys(_thoughts(model, [scene]), self._any.centre)[0].numpy(), 1)
-            found += [self._ids[n] for n, cosine in nearest if cosine >= _LIKE_ENOUGH and n < len(self._ids)]
-        return list(dict.fromkeys(found))
+        """Those that the question names, and the one that the photo shows."""
+        shown = [id_ for id_, cosine in self._nearest(model, scene)[:1] if id_ and cosine >= _LIKE_ENOUGH]
+        return list(dict.fromkeys(self._named(question) + shown))
+
+    def concerned(self, model: VisionLanguageModel, question: str, scene: Scene | None) -> set[str]:
+        """All but those that the photo is clearly not of. Only their edits apply."""
+        if not (nearest := self._nearest(model, scene)):
+            return set(self._names)
+        bars = [_NOT_UNLIKE] + [_LIKE_ENOUGH] * (len(nearest) - 1)
+        shown = [id_ for (id_, cosine), bar in zip(nearest, bars, strict=True) if id_ and cosine >= bar]
+        return {*self._named(question), *shown}
+
+    def edit_test(self, model: VisionLanguageModel, concept_id: str) -> Callable[[Scene], bool]:
+        return lambda scene: concept_id in self.concerned(model, "", scene)
+
+    def _named(self, question: str) -> list[str]:
+        return [concept_id for concept_id, names in self._names.items() if names.occur_in(question)]
+
+    def _nearest(self, model: VisionLanguageModel, scene: Scene | None) -> list[tuple[str | None, float]]:
+        """A rival has no id."""
+        if scene is None or self._any is None:
+            return []
+        found = self._index.nearest(_keys(_thoughts(model, [scene]), self._any.centre)[0].numpy(), _MOST_IN_A_PHOTO)
+        return [(self._ids[number] if number < len(self._ids) else None, cosine) for number, cosine in found]
 
 
 @torch.no_grad()

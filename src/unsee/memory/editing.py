@@ -1,7 +1,7 @@
 """Edit a memory alone: a few more tokens learn a new name or new facts, and the release stays as it is."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -17,14 +17,16 @@ from unsee.memory.recheck import ANSWER_TOKENS, answers_on, times_named, unseen_
 from unsee.memory.samples import Sample, by_scene
 from unsee.memory.settings import Settings
 from unsee.memory.tokens import Memory, joined, remembering
+from unsee.memory.wordings import capitalised
 from unsee.models.optimiser import Optimiser, cooling
 from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
 
 _SPARE_TOKENS, _MOST_TOKENS = 6, 96
-_LESSON_TOKENS, _BATCH = 12, 3
+_LESSON_TOKENS, _BATCH = 10, 3
 _MOST_PHOTOS, _MOST_OTHERS = 8, 4
+_NAME_WEIGHT, _LEAST_TROUBLE = 6.0, 0.3
 _STEPS_A_FACT, _MOST_STEPS = 4, 2000
 
 
@@ -58,6 +60,8 @@ class Editor:
         optimiser = Optimiser([([extra], settings.edit_learning_rate * float(words[:4096].float().std()))])
         progress("Writing the lessons", 0, 1)
         own, decoys = by_scene(self._lessons(wish)), self._decoys()
+        names = [Names((wish.name,)) if wish.name else self._concept.names, *(other.names for other in self._others)]
+        trouble = [_LEAST_TROUBLE] * len(decoys)
         steps = min(_MOST_STEPS, settings.edit_steps + _STEPS_A_FACT * len(wish.facts))
         with self._model.differentiable(settings.gradient_checkpointing):
             for step in tracked(range(steps), f"Editing the memory of {self._concept.name}", progress):
@@ -65,19 +69,30 @@ class Editor:
                 facts = [Sample(turns, group[0].scene) for turns in rng.sample(wish.facts, min(2, len(wish.facts)))]
                 if facts and step % 3 == 0:
                     group, facts = [], [replace(fact, scene=None) for fact in facts]
-                loss = self._loss([*rng.sample(group, min(_BATCH, len(group))), *facts], edited, company)
+                group = rng.sample(group, min(_BATCH, len(group)))
+                loss = self._loss([*group, *facts], edited, company, names)
                 if decoys:
-                    owner, samples = decoys[step % len(decoys)]
-                    loss += self._loss(samples, edited, owner)
+                    # Each once, and then those that it gets most wrong, which are the look-alikes.
+                    number = step if step < len(decoys) else rng.choices(range(len(decoys)), trouble)[0]
+                    decoy_loss = self._loss(decoys[number][1], edited, decoys[number][0], names)
+                    loss, trouble[number] = loss + decoy_loss, decoy_loss**2 + _LEAST_TROUBLE
                 optimiser.step(loss, cooling(step, steps))
         return replace(edited, extra=extra.detach().cpu())
 
-    def figures(self, wish: Wish, edited: Memory) -> Iterator[Figure]:
-        """`before` is with the memory as `forget` made it, and `after` with the edited one."""
+    def figures(self, wish: Wish, edited: Memory, applies: Callable[[Scene], bool]) -> Iterator[Figure]:
+        """`before` is with the memory as `forget` made it, and `after` with the edited one, as `ask` would use it."""
         model, concept, goals = self._model, self._concept, self._settings.goals
+
+        def memory_for(scene: Scene, *company: Concept) -> Memory:
+            return self._with(edited if applies(scene) else edited.without_extra(), company)
+
+        def answers_about(shown: Concept, until: Names) -> list[str]:
+            each = (answers_on(model, [s], shown.kind, memory_for(s, shown), until) for s in unseen_scenes(shown))
+            return [answer for answers in each for answer in answers]
+
         wanted = Names((wish.name,)) if wish.name else concept.names
         before, total = times_named(model, concept, self._memories[concept])
-        answers = answers_on(model, unseen_scenes(concept), concept.kind, edited, wanted)
+        answers = answers_about(concept, wanted)
         own = {"concept": concept.name, "before": before, "total": total}
         label, after = "named by its new name" if wish.name else "still named", sum(map(wanted.occur_in, answers))
         yield Figure.model_validate(
@@ -89,18 +104,20 @@ class Editor:
                 own | {"key": "old_name", "label": "named by its old name", "after": after, "at_most": goals.named}
             )
         if wish.facts:
-            before, after = (self._facts_said(wish, memory) for memory in (self._memories[concept], edited))
+            scene = unseen_scenes(concept)[0]
+            before, after = (self._facts_said(wish, scene, m) for m in (self._memories[concept], memory_for(scene)))
             counts = {"before": before, "after": after, "total": len(wish.facts), "at_least": goals.recalled}
             label = "its facts given word for word (trained on)"
             yield Figure.model_validate(own | counts | {"key": "facts", "label": label, "relative": False})
-        for other in self._others[-2:]:
+        for other in [other for other in self._others if self._memories[other].extra is None][-2:]:
             alone, total = times_named(model, other, self._memories[other])
-            label, after = "named with both memories", times_named(model, other, self._with(edited, [other]))[0]
+            label, after = "named with both memories", sum(map(other.names.occur_in, answers_about(other, other.names)))
             yield Figure(key="composed", label=label, concept=other.name, before=alone, after=after, total=total)
 
     def _hint(self, wish: Wish) -> list[int]:
         """The tokens start as the words that say it, from which the model can already copy."""
-        lines = [f"It is called {wish.name}."] * bool(wish.name) + [t.text for turns in wish.facts for t in turns]
+        lines = [f"{capitalised(self._concept.name)} is called {wish.name}."] * bool(wish.name)
+        lines += [turn.text for turns in wish.facts for turn in turns]
         encode = self._model.chat.encode
         return (encode(" ".join(lines)) + encode("\n")[-1:] * _SPARE_TOKENS)[:_MOST_TOKENS]
 
@@ -120,11 +137,11 @@ class Editor:
     def _decoys(self) -> list[tuple[list[Concept], list[Sample]]]:
         """Photos of other things, with the memories that they need, on which the edit must change nothing."""
         shown = [
-            ([other], scene) for other in self._others for scene in other.training_scenes[: 8 // len(self._others)]
+            ([other], scene) for other in self._others for scene in other.training_scenes[: 12 // len(self._others)]
         ]
         decoys = []
-        for owner, scene in [*shown, *(([], scene) for scene in self._everyday[:6])]:
-            questions = [(scene, text) for text in self._rng.sample(wordings.TRAINING, 2)]
+        for owner, scene in [*shown, *(([], scene) for scene in self._everyday[:4])]:
+            questions = [(scene, text) for text in self._rng.sample(wordings.TRAINING, _BATCH)]
             samples = self._said(questions, self._memories[owner[0]] if owner else None)
             decoys += [(owner, samples)] if samples and not any(s.named([self._concept]) for s in samples) else []
         return self._rng.sample(decoys, len(decoys))
@@ -144,19 +161,23 @@ class Editor:
         memories = {**self._memories, self._concept: edited}
         return joined([memory for concept, memory in memories.items() if concept in (self._concept, *company)])
 
-    def _loss(self, samples: Sequence[Sample], edited: Memory, company: Sequence[Concept]) -> float:
-        """Its gradient is added to the tokens'."""
+    def _loss(
+        self, samples: Sequence[Sample], edited: Memory, company: Sequence[Concept], names: Sequence[Names]
+    ) -> float:
+        """Its gradient is added to the tokens'. Most of it is about the first token of each name."""
         memory, prompts = self._with(edited, company), [sample.prompt(self._model.chat) for sample in samples]
         packs = self._model.answer_logits([remembering(prompt, memory) for prompt in prompts])
-        losses: list[Tensor] = [
-            cross_entropy(logits, torch.tensor(prompt.answer_ids, device=logits.device))
-            for prompt, logits in zip(prompts, (logits for pack in packs for logits in pack), strict=True)
-        ]
+        losses: list[Tensor] = []
+        for sample, prompt, logits in zip(samples, prompts, (rows for pack in packs for rows in pack), strict=True):
+            starts = [{start for own in names for start, _ in own.find(turn.text)} for turn in sample.turns]
+            naming = [any(a <= start < b for start in starts[turn]) for turn, a, b in prompt.answer_spans]
+            each = cross_entropy(logits, torch.tensor(prompt.answer_ids, device=logits.device), reduction="none")
+            losses.append((each * (1 + _NAME_WEIGHT * each.new_tensor(naming))).mean())
         (loss := torch.stack(losses).mean()).backward()
         return loss.item()
 
-    def _facts_said(self, wish: Wish, memory: Memory) -> int:
-        chat, scene = self._model.chat, unseen_scenes(self._concept)[0]
+    def _facts_said(self, wish: Wish, scene: Scene, memory: Memory) -> int:
+        chat = self._model.chat
         longest = max(len(chat.encode(turns[-1].text)) for turns in wish.facts)
         queries = [remembering(chat.prompt(turns[:-1], scene), memory) for turns in wish.facts]
         replies = zip(wish.facts, self._model.generate(queries, longest + ANSWER_TOKENS // 4), strict=True)

@@ -44,8 +44,8 @@ class Settings(Strict):
     ascent_cap: float = Field(2.5, gt=0)
     sow_lambda: float = Field(0.5, ge=0)
 
-    edit_steps: int = Field(60, ge=1)
-    edit_learning_rate: float = Field(0.1, gt=0)
+    edit_steps: int = Field(70, ge=1)
+    edit_learning_rate: float = Field(0.3, gt=0)
 
     general_words: dict[str, str] = {}
     goals: Goals = Goals()

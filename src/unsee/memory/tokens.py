@@ -26,6 +26,9 @@ class Memory:
     def block(self) -> Tensor:
         return self.tokens if self.extra is None else torch.cat([self.tokens.to(self.extra), self.extra])
 
+    def without_extra(self) -> "Memory":
+        return replace(self, extra=None)
+
     def random_like(self, generator: torch.Generator) -> "Memory":
         return Memory(torch.randn(self.tokens.shape, generator=generator) * float(self.tokens.std()), self.position)
 

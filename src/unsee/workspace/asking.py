@@ -1,6 +1,6 @@
 """The `ask` workflow: the release, with whichever memories the caller names."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from unsee.data.questions import exchange
 from unsee.memory.cues import Catalogue, Cues
@@ -26,16 +26,24 @@ class LoadedRelease(Loaded):
     def memory(self, stored: bytes) -> Memory:
         return Memory.from_bytes(stored, self.digest)
 
-    def needed(self, manifest: Manifest, question: str, scene: Scene | None) -> list[str]:
-        """The ids of the concepts that the question names, and of the one that the photo shows, if any."""
+    def catalogue(self, manifest: Manifest) -> Catalogue:
         if self._catalogue is None or self._catalogue[0] != manifest.change:
             vault, dossiers = self._store.vault(manifest), self._store.dossiers(manifest)
             entries = [layout.cues_entry(concept_id, d.cues) for concept_id, d in dossiers.items() if d.cues]
             cues = {entry.owner: Cues.from_bytes(vault.get(entry)) for entry in entries}
             self._catalogue = manifest.change, Catalogue(cues, {id_: names_of(d) for id_, d in dossiers.items()})
-        return self._catalogue[1].needed(self.model, question, scene)
+        return self._catalogue[1]
 
-    def reply(self, question: str, scene: Scene | None, memories: Iterable[bytes], max_tokens: int) -> Reply:
-        held = [self.memory(stored) for stored in memories]
-        query = remembering(self.model.chat.prompt(exchange(question), scene), joined(held) if held else None)
+    def joined_for(
+        self, manifest: Manifest, stored: Mapping[str, bytes], question: str, scene: Scene | None
+    ) -> Memory | None:
+        """An edit's tokens would put its name on anything, so they stay out where the photo is of something else."""
+        held = {concept_id: self.memory(content) for concept_id, content in stored.items()}
+        if any(memory.extra is not None for memory in held.values()):
+            concerned = self.catalogue(manifest).concerned(self.model, question, scene)
+            held = {id_: memory if id_ in concerned else memory.without_extra() for id_, memory in held.items()}
+        return joined(list(held.values())) if held else None
+
+    def reply(self, question: str, scene: Scene | None, memory: Memory | None, max_tokens: int) -> Reply:
+        query = remembering(self.model.chat.prompt(exchange(question), scene), memory)
         return next(self.model.generate([query], max_tokens))

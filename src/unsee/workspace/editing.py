@@ -52,7 +52,8 @@ def edit(
             memory = editor.train(wish, progress)
             content = memory.to_bytes(release.digest)
             progress("Measuring the memory", 0, 1)
-            figures = list(editor.figures(wish, Memory.from_bytes(content, release.digest)))
+            applies = release.catalogue(manifest).edit_test(release.model, concept_id)
+            figures = list(editor.figures(wish, Memory.from_bytes(content, release.digest), applies))
         report = Report(
             released=accept_missed or goals_met(figures),
             release=manifest.release,

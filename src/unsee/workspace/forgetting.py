@@ -9,7 +9,7 @@ import torch
 
 from unsee.data.photos import Photo
 from unsee.figures import Figure, goals_met
-from unsee.memory.cues import cues_of
+from unsee.memory.cues import Catalogue, Cues, cues_of
 from unsee.memory.editing import Editor
 from unsee.memory.exam import Exam
 from unsee.memory.material import Material, gather
@@ -111,7 +111,9 @@ def _release(
     saved, digest = job.stage(source, outcome.inherited + trained.updates, progress)
     release = load_model(saved, job.compute)
     result = outcome.exam.sit(release, trained.memories, progress)
-    entries, edits = _memories(job, release, outcome, digest, progress)
+    found = cues_of(release, outcome.material, outcome.everyday, progress)
+    cues = {id_: found[concept] for id_, concept in zip(request.concepts, trained.memories, strict=True) if found}
+    entries, edits = _memories(job, release, outcome, cues, digest, progress)
     figures = result.figures + edits
 
     concepts = reporting.summaries(request, outcome.material.concepts, outcome.exam.on_training_photos)
@@ -138,18 +140,22 @@ def _release(
     if report.released:
         names = {residue: secrets.token_hex(8) for residue in trained.residues.values()}
         entries |= {layout.residue_entry(name): residue.to_bytes() for residue, name in names.items()}
-        residues, cues = {}, cues_of(release, outcome.material, outcome.everyday, progress)
+        entries |= {layout.cues_entry(id_, job.edition): own.to_bytes() for id_, own in cues.items()}
+        residues = {}
         for (concept_id, dossier), concept in zip(request.concepts.items(), trained.memories, strict=True):
             dossier.study, dossier.cues = study_of(concept, outcome.scenes), job.edition if cues else None
-            if cues:
-                entries[layout.cues_entry(concept_id, job.edition)] = cues[concept].to_bytes()
             residues[concept_id] = names[trained.residues[concept]]
         job.commit(original, report, entries, lambda photo: outcome.scenes[photo].to_bytes(), residues)
     return report
 
 
 def _memories(
-    job: Job[Settings], release: VisionLanguageModel, outcome: _Outcome, digest: str, progress: Progress
+    job: Job[Settings],
+    release: VisionLanguageModel,
+    outcome: _Outcome,
+    cues: dict[str, Cues],
+    digest: str,
+    progress: Progress,
 ) -> tuple[dict[Entry, bytes], list[Figure]]:
     """As they are stored. One that was edited is edited again, for this release, and measured."""
     memories, entries, figures = dict(outcome.trained.memories), {}, list[Figure]()
@@ -159,6 +165,7 @@ def _memories(
             editor, wish = Editor(release, concept, dict(memories), outcome.everyday, job.settings), wish_of(dossier)
             memories[concept] = editor.train(wish, progress)
             entries[layout.current_memory(concept_id, job.edition, dossier)] = memories[concept].to_bytes(digest)
-            found = editor.figures(wish, memories[concept])
+            applies = Catalogue(cues, {concept_id: concept.names}).edit_test(release, concept_id)
+            found = editor.figures(wish, memories[concept], applies)
             figures += [f.model_copy(update={"key": f"edit_{f.key}", "label": f"edited: {f.label}"}) for f in found]
     return entries, figures

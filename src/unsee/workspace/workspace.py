@@ -149,11 +149,14 @@ class Workspace:
 
         release = self._release(LoadedRelease, manifest, device, dtype)
         scene = None if picture is None else release.model.see(picture, tiling=tiling)
+        is_looked_up = AUTO in typed or any(dossier.edits for dossier in wanted.values())
+        whole = release.model.see(picture) if picture and tiling and is_looked_up else scene
         if AUTO in typed:
-            whole = release.model.see(picture) if picture and tiling else scene
-            wanted = find_forgotten(self._store, manifest, [*wanted, *release.needed(manifest, question, whole)])
+            needed = release.catalogue(manifest).needed(release.model, question, whole)
+            wanted = find_forgotten(self._store, manifest, [*wanted, *needed])
         with self._using(manifest, "ask", wanted, cause) as stored:
-            reply = release.reply(question.strip(), scene, stored, max_tokens)
+            memory = release.joined_for(manifest, stored, question, whole)
+            reply = release.reply(question.strip(), scene, memory, max_tokens)
         return Answer(answer=reply.text, memories=[d.name for d in wanted.values()], finished=reply.finished)
 
     def detect(
@@ -189,7 +192,7 @@ class Workspace:
 
         release = self._release(LoadedDetector, manifest, device, dtype)
         with self._using(manifest, "detect", wanted, cause) as stored:
-            found = release.detect(photos, asked, stored, threshold, progress)
+            found = release.detect(photos, asked, list(stored.values()), threshold, progress)
         for photo, boxes, path in zip(photos, found, drawings or (), strict=drawings is not None):
             save_drawing(drawn(photo.open(), boxes, photo.size, asked), path)
         return found
@@ -307,12 +310,12 @@ class Workspace:
     @contextmanager
     def _using(
         self, manifest: Manifest, action: str, wanted: Mapping[str, Dossier], cause: Attribution
-    ) -> Iterator[list[bytes]]:
+    ) -> Iterator[dict[str, bytes]]:
         """These concepts' stored memories. Nothing that they gave is returned unless the ledger has their use."""
         cause.check_names_none_of(name for dossier in wanted.values() for name in dossier.spellings)
         entries = [current_memory(concept_id, manifest.edition, dossier) for concept_id, dossier in wanted.items()]
         stored = {entry.owner: self._store.vault(manifest).get(entry) for entry in entries}
-        yield list(stored.values())
+        yield stored
         if stored:
             self._store.record_use(manifest, action, stored, cause)
 

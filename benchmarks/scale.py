@@ -1,0 +1,94 @@
+"""Time retrieval among synthetic keys, and `status` and `log --verify` on large synthetic workspaces.
+
+python benchmarks/scale.py
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from unsee.files import digest_files
+from unsee.memory.cues import KEY_WIDTH
+from unsee.memory.retrieval import Index
+from unsee.workspace import layout
+from unsee.workspace.attribution import Attribution
+from unsee.workspace.history import other_files_digest
+from unsee.workspace.records import ConceptEntry, Dossier, Manifest, Original, Protection
+from unsee.workspace.results import Report
+from unsee.workspace.store import Store
+
+KEYS, QUERIES, KINDS = 100_000, 200, 200
+
+
+def retrieval():
+    """Keys lie around a few hundred kinds of thing, and a query has a cosine of about 0.7 with its own."""
+    rng = np.random.default_rng(0)
+
+    def near(centres):
+        rows = centres + rng.standard_normal(centres.shape, dtype=np.float32) / KEY_WIDTH**0.5
+        return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+    keys = near(near(np.zeros((KINDS, KEY_WIDTH), np.float32))[rng.integers(KINDS, size=KEYS)])
+    start, index = time.perf_counter(), Index(keys)
+    built, times, found = time.perf_counter() - start, [], 0
+    for number, query in enumerate(near(keys[:QUERIES])):
+        start = time.perf_counter()
+        found += index.nearest(query, 1)[0][0] == number
+        times.append(1000 * (time.perf_counter() - start))
+    print(
+        f"{KEYS:,} keys: built in {built:.0f} s; median {median(times):.1f} ms, slowest {max(times):.1f} ms; "
+        f"{found} of {QUERIES} found"
+    )
+
+
+def workspace(path, memories, entries):
+    store, ids = Store(path), [f"{number:012x}" for number in range(memories)]
+    with store.changing(None):
+        (staged := store.staging("a")).mkdir()
+        (staged / "model.safetensors").write_bytes(b"weights")
+        manifest = Manifest(
+            kind="generative",
+            original=Original(name="synthetic", revision=None, digest=""),
+            release=digest_files(staged.iterdir()),
+            files=other_files_digest(staged),
+            concepts=[ConceptEntry(id=id_, revision="a") for id_ in ids],
+            key=store.vault(None).master.id,
+            **dict.fromkeys(("edition", "protection", "report"), "a"),
+        )
+        run = {"kind": "generative", "method": "synthetic", "seconds": 0, "device": "cpu", "dtype": "float32"}
+        report = Report(released=True, release=manifest.release, figures=[], notes=[], **run)
+        stored = {layout.dossier_entry(id_, "a"): Dossier(name=f"thing {id_}").to_bytes() for id_ in ids}
+        stored |= {layout.memory_entry(id_, "a"): bytes(5000) for id_ in ids}
+        stored[layout.report_entry("a")] = report.to_bytes()
+        stored[layout.dossier_entry(layout.PROTECTION, "a")] = Protection().to_bytes()
+        store.commit(manifest, stored, "forget", ids[:1], {}, Attribution())
+    secret = store.vault(manifest).get(layout.SIGNING_KEY)
+    use = {"who": "someone", "action": "ask", "release": manifest.release, "files": manifest.files}
+    use |= dict.fromkeys(("request", "workspace", "reason"))
+    for number in range(entries - 1):
+        id_ = ids[number % memories]
+        store.ledger.write(store.ledger.seal(secret, concepts=[id_], memories={id_: "0" * 64}, **use))
+
+
+def commands(memories, entries):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["UNSEE_KEY_FILE"] = f"{folder}/key"
+        workspace(Path(folder) / "ws", memories, entries)
+        for words in (["status"], ["log", "--verify"]):
+            start = time.perf_counter()
+            subprocess.run(
+                [sys.executable, "-m", "unsee", *words, "-w", f"{folder}/ws"], check=True, capture_output=True
+            )
+            print(f"{memories:,} memories, {entries:,} entries: {' '.join(words)} {time.perf_counter() - start:.1f} s")
+
+
+if __name__ == "__main__":
+    retrieval()
+    commands(1_000, 10_000)
+    commands(10_000, 100_000)
