@@ -38,9 +38,9 @@ def _label_map(path: Path, found: Annotations) -> dict[str, str]:
 def _class_of(entry: Any, names: dict[str, str]) -> str:
     if entry.get("category"):
         return str(entry["category"])
-    if str(entry["label"]) not in names:
+    if (label := str(entry["label"]).removesuffix(".0")) not in names:
         raise InputError(f"the label {entry['label']} has no `category`, and is in no label_map.json beside the file.")
-    return names[str(entry["label"])]
+    return names[label]
 
 
 def _regions_of(entry: Any) -> list[Region]:

@@ -23,6 +23,8 @@ def read_yolo(path: Path, found: Annotations) -> None:
         content = yaml.load(read_text(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} is empty, or is not a mapping with `names` and `train`.")
     with reading(path):
         listed = content["names"]
         pairs = listed.items() if isinstance(listed, dict) else enumerate(listed if isinstance(listed, list) else [])
