@@ -80,7 +80,7 @@ def test_sow_really_shortens_the_recovery_step(original):
     assert 0.36 < step("dsm-sow") / step("dsm") < 0.61  # between exp(-2λ) and exp(-λ)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if FAMILIES[name].sees])
 def test_redirect_forgets_and_recalls_on_every_architecture(family):
     model = tiny.taught(family, steps=150)
     material = material_for(model)

@@ -22,7 +22,9 @@ class Knowledge:
         self.views: dict[Photo, View] = {}
         """Of the photos that it took, for the exam to use again."""
         for target in tracked([t for t in targets if material.showing[t]], "Checking the original", progress):
-            prompt, photos, best = original.read(target.spellings), material.showing[target], 0.0
+            trained_on = [annotated.photo for annotated in material.training.get(target, [])]
+            photos = list(dict.fromkeys([*material.showing[target], *trained_on]))
+            prompt, best = original.read(target.spellings), 0.0
             for photo in photos:
                 view = self.views[photo] = self.views.get(photo) or look(original, photo)
                 best = max(best, float(original.predict(view, prompt).logits.max().sigmoid()))

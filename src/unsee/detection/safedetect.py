@@ -58,7 +58,8 @@ class SafeDetect:
         """The concept's memory. The release is the detector less this."""
         detector, settings = self._detector, self._settings
         lora = _ProjectedLora(detector.network, self._projectors().of(target), settings.rank, seed)
-        rates = {True: settings.learning_rate, False: settings.image_learning_rate}
+        # The concepts' side effects on the photos add up, so each gets its share of what one may do.
+        rates = {True: settings.learning_rate, False: settings.image_learning_rate / len(self._material.targets)}
         optimiser = Optimiser([(pair, rates[detector.reads_text_alone(name)]) for name, pair in lora.factors.items()])
         company = self._company(target)
         queries = detector.one_prompt(["", *company, *self._phrases(target)])
