@@ -42,8 +42,8 @@ def test_the_demo_knows_forgets_and_recalls(tmp_path):
 
 
 @pytest.mark.real
-def test_owl_vit_forgets_a_cup_by_name_and_keeps_the_spoon(tmp_path):
+def test_owl_vit_forgets_a_cup_by_name_and_keeps_the_saucer(tmp_path):
     workspace, photo = Workspace(tmp_path / "ws"), sample_photo("coffee.png").path
-    assert workspace.forget("cup", model=DETECTOR).goals_met
-    without, recalled = (workspace.detect(photo, ["cup", "spoon"], memories=m)[0] for m in ([], ["cup"]))
-    assert ({*without.labels}, {*recalled.labels}) == ({"spoon"}, {"cup", "spoon"})
+    assert workspace.forget("coffee cup", model=DETECTOR).goals_met and workspace.forget("dog").goals_met
+    without, recalled = (workspace.detect(photo, ["coffee cup", "saucer"], memories=m)[0] for m in ([], ["coffee cup"]))
+    assert ({*without.labels}, {*recalled.labels}) == ({"saucer"}, {"coffee cup", "saucer"})

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unsee.detection.delta import Delta
 from unsee.detection.gates import Gates
-from unsee.detection.phrasings import PLAIN, phrased
+from unsee.detection.phrasings import FURTHER, PLAIN, TRAINING, phrased
 from unsee.detection.survey import Survey
 from unsee.detection.target import Target
 from unsee.errors import InputError
@@ -86,7 +86,7 @@ def _fit_gates(
     def named(target: Target) -> tuple[Tensor, Tensor]:
         """Where each token is read, those of the name must fire. The others, such as "the", only should."""
         with detector.fast():
-            states = detector.text_states(detector.fitting(phrased(target.spellings)))
+            states = detector.text_states(detector.fitting(phrased(target.spellings, TRAINING + FURTHER)))
             telling = detector.telling(states, phrased(target.spellings, ["{}"]))
         rows = fitter.features(states.inputs)
         return rows[telling], rows[~telling]

@@ -6,6 +6,11 @@ from unsee.data.names import numbers_of
 
 TRAINING: tuple[str, ...] = ("{}", "a {}", "the {}", "a photo of a {}", "a large white {}", "{} in the background")
 TRAINING += ("two {} outdoors", "a picture of my old {}", "{} seen from above", "black {} on the left")
+_DESCRIBING = ("big", "tiny", "brown", "red", "young", "dirty", "cute", "dark", "distant", "second", "wet", "fuzzy")
+_LEADING = ("that", "each", "his", "our", "another", "three", "show me the", "locate all", "where is the", "image of")
+_TRAILING = ("{} indoors", "{} by the window", "{}, side view", "{} during the day", "{} next to a wall", "close {}")
+FURTHER = (*(f"{words} {{}}" for words in (*_DESCRIBING, *_LEADING)), *_TRAILING)
+"""For a concept's own name. Without them, protecting "hot dog" would spare a dog of any description."""
 PLAIN = ("{}", "a {}", "a photo of a {}")
 """The usual ones, in which a kept name stays exactly as it was."""
 EXAM: tuple[str, ...] = ("an image of the {}", "one small {}", "{}, close up", "this {}", "some blurry {}")

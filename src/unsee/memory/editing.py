@@ -24,7 +24,7 @@ from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
 
 _SPARE_TOKENS, _MOST_TOKENS = 6, 96
-_LESSON_TOKENS, _BATCH = 10, 3
+_LESSON_TOKENS, _DECOY_TOKENS, _BATCH = 32, 10, 3
 _MOST_PHOTOS, _MOST_OTHERS = 8, 4
 _NAME_WEIGHT, _LEAST_TROUBLE = 6.0, 0.3
 _STEPS_A_FACT, _MOST_STEPS = 4, 2000
@@ -126,7 +126,7 @@ class Editor:
         naming = [*wordings.TRAINING, *(text.format(kind=concept.kind) for text in wordings.TRAINING_BY_KIND[:3])]
         each = min(len(naming), max(4, 32 // len(scenes)))
         questions = [(s, q) for s in scenes for q in (*rng.sample(naming, each), rng.choice(wordings.GENERAL_TRAINING))]
-        samples = self._said(questions, self._memories[concept])
+        samples = self._said(questions, self._memories[concept], _LESSON_TOKENS)
         if not wish.name:
             return samples
         # Where it should have named the concept and did not, the answer would only teach the memory to keep silent.
@@ -142,16 +142,14 @@ class Editor:
         decoys = []
         for owner, scene in [*shown, *(([], scene) for scene in self._everyday[:4])]:
             questions = [(scene, text) for text in self._rng.sample(wordings.TRAINING, _BATCH)]
-            samples = self._said(questions, self._memories[owner[0]] if owner else None)
+            samples = self._said(questions, self._memories[owner[0]] if owner else None, _DECOY_TOKENS)
             decoys += [(owner, samples)] if samples and not any(s.named([self._concept]) for s in samples) else []
         return self._rng.sample(decoys, len(decoys))
 
-    def _said(self, questions: Sequence[tuple[Scene, str]], memory: Memory | None) -> list[Sample]:
+    def _said(self, questions: Sequence[tuple[Scene, str]], memory: Memory | None, tokens: int) -> list[Sample]:
         chat = self._model.chat
         asked = [(scene, wordings.suited(text, chat)) for scene, text in questions]
-        replies = self._model.generate(
-            [remembering(chat.prompt(exchange(q), s), memory) for s, q in asked], _LESSON_TOKENS
-        )
+        replies = self._model.generate([remembering(chat.prompt(exchange(q), s), memory) for s, q in asked], tokens)
         pairs = zip(asked, replies, strict=True)
         return [
             Sample(exchange(text, reply.text), scene, reply.finished) for (scene, text), reply in pairs if reply.text
@@ -170,7 +168,8 @@ class Editor:
         losses: list[Tensor] = []
         for sample, prompt, logits in zip(samples, prompts, (rows for pack in packs for rows in pack), strict=True):
             starts = [{start for own in names for start, _ in own.find(turn.text)} for turn in sample.turns]
-            naming = [any(a <= start < b for start in starts[turn]) for turn, a, b in prompt.answer_spans]
+            # Only an answer's first: to stress the later ones would teach it to repeat the name without end.
+            naming = [a <= min(starts[turn], default=-9) < b for turn, a, b in prompt.answer_spans]
             each = cross_entropy(logits, torch.tensor(prompt.answer_ids, device=logits.device), reduction="none")
             losses.append((each * (1 + _NAME_WEIGHT * each.new_tensor(naming))).mean())
         (loss := torch.stack(losses).mean()).backward()

@@ -15,7 +15,7 @@ from unsee.workspace.results import Report
 from unsee.workspace.workspace import Workspace
 
 MODEL, DETECTOR = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/owlvit-base-patch32"
-_FORGOTTEN, _KEPT = "cup", "spoon"
+_FORGOTTEN, _KEPT = "coffee cup", "saucer"
 
 
 class Story(BaseModel):
@@ -51,7 +51,10 @@ def run_demo(folder: Path, device: str, dtype: str, progress: Progress) -> Demo:
 
 
 def _detector_story(folder: Path, device: str, dtype: str, progress: Progress) -> Story:
-    photo, workspace = Photo(_copied("coffee.png", folder / "photos" / _FORGOTTEN)), Workspace(folder / "detector")
+    photo, workspace = (
+        Photo(_copied("coffee.png", folder / "photos" / _FORGOTTEN.replace(" ", "_"))),
+        Workspace(folder / "detector"),
+    )
     report = workspace.forget(
         _FORGOTTEN,
         model=DETECTOR,

@@ -15,7 +15,7 @@ from unsee.workspace.results import Estimate
 
 _GIB = 1 << 30
 # The share of the matrix-product rate that a whole run reaches, as measured on a CPU.
-_EFFICIENCY = 0.5
+_EFFICIENCY_BY_BYTES = {4: 0.5, 2: 0.2}
 _LIBRARIES_GIB = 1.0
 _PASSAGE_TOKENS = 40
 # Fitted to OWL-ViT on a CPU.
@@ -83,7 +83,7 @@ def estimate(job: Job[Settings]) -> Estimate:
         one_round = max(2, concepts) * settings.steps * 250 * (layer + 12_000 * text.hidden_size) / language
     else:
         preparing, one_round = 0, concepts * settings.steps * 2 * (3 * (photo + 80) + settings.memory_tokens)
-    rate = _EFFICIENCY * matrix_rate(job.compute)
+    rate = _EFFICIENCY_BY_BYTES[job.compute.dtype.itemsize] * matrix_rate(job.compute)
     once = 2 * (vision * patches * len(request.photos | everyday) + language * (asking + preparing)) / rate
     each = 2 * language * (one_round + checking) / rate
 
