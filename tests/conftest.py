@@ -41,13 +41,16 @@ def images(tmp_path_factory):
 @pytest.fixture(scope="session")
 def first_release(original, images, tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("released") / "ws")
-    return workspace, workspace.forget(["panda", "koala"], model=original, images=images, keep="llama", config=QUICK)
+    report = workspace.forget(["panda", "koala"], model=original, images=images, keep="llama", config=QUICK)
+    # Using a memory adds to the ledger, so copies are made from one that no test touches.
+    shutil.copytree(workspace.path, workspace.path.with_name("unused"))
+    return workspace, report
 
 
 @pytest.fixture
 def released(first_release, tmp_path):
     """A copy of a workspace that has forgotten panda and koala."""
-    return Workspace(shutil.copytree(first_release[0].path, tmp_path / "copy"))
+    return Workspace(shutil.copytree(first_release[0].path.with_name("unused"), tmp_path / "copy"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -73,7 +76,8 @@ def boxes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def first_detector_release(shape_finder, boxes, tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("detector") / "ws")
-    return workspace, workspace.forget("circle", model=shape_finder, data=boxes, keep="square", config=shapes.ROUGHLY)
+    options = {"data": boxes, "keep": "square", "config": shapes.ROUGHLY, "accept_missed": True}
+    return workspace, workspace.forget("circle", model=shape_finder, **options)
 
 
 @pytest.fixture

@@ -107,7 +107,7 @@ def write_coco(folder, numbers):
     return folder / "boxes.json"
 
 
-def taught(steps=700, batch=8):
+def taught(steps=1200, batch=8):
     """It is asked for the shapes in every wording, beside things that it is never shown."""
     pupil, rng = detector("grounding-dino"), random.Random(0)
     network = pupil.network.requires_grad_()
