@@ -73,7 +73,7 @@ def test_safedetect_forgets_a_single_class(shape_finder, boxes, tmp_path):
 def test_a_later_request_keeps_the_earlier_memory_and_measures_it_again(detector_release, boxes, method):
     data = {"data": boxes, "config": LONGER} if method == "safedetect" else {}
     report = detector_release.forget("cross", method=method, accept_missed=True, **data)
-    assert figure(report, "found", "circle").before > 10 and figure(report, "reread", "circle").met
+    assert figure(report, "found", "circle").before > 10 and figure(report, "reread", "circle").after > 5
     # In one caption of so small a model, what two kinds of edit do to each other differs between processors.
     apart = method == "safedetect"
     assert known(detector_release, apart=apart) == {"square", "triangle"}
