@@ -17,7 +17,6 @@ from unsee.memory.recheck import ANSWER_TOKENS, answers_on, times_named, unseen_
 from unsee.memory.samples import Sample, by_scene
 from unsee.memory.settings import Settings
 from unsee.memory.tokens import Memory, joined, remembering
-from unsee.memory.wordings import capitalised
 from unsee.models.optimiser import Optimiser, cooling
 from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
@@ -25,7 +24,7 @@ from unsee.progress import Progress, tracked
 
 _SPARE_TOKENS, _MOST_TOKENS = 6, 96
 _LESSON_TOKENS, _DECOY_TOKENS, _BATCH = 32, 10, 3
-_MOST_PHOTOS, _MOST_OTHERS = 8, 4
+_MOST_PHOTOS, MOST_OTHERS = 8, 4
 _NAME_WEIGHT, _LEAST_TROUBLE = 6.0, 0.3
 _STEPS_A_FACT, _MOST_STEPS = 4, 2000
 
@@ -47,7 +46,7 @@ class Editor:
     ) -> None:
         """`memories` are in the workspace's order. The concept's own is the one that `forget` made."""
         self._model, self._concept, self._memories, self._settings = release, concept, memories, settings
-        self._others = [other for other in memories if other is not concept][-_MOST_OTHERS:]
+        self._others = [other for other in memories if other is not concept][-MOST_OTHERS:]
         self._everyday, self._rng = everyday, random.Random(0)
 
     def train(self, wish: Wish, progress: Progress) -> Memory:
@@ -116,7 +115,7 @@ class Editor:
 
     def _hint(self, wish: Wish) -> list[int]:
         """The tokens start as the words that say it, from which the model can already copy."""
-        lines = [f"{capitalised(self._concept.name)} is called {wish.name}."] * bool(wish.name)
+        lines = [f"{wordings.capitalised(self._concept.name)} is called {wish.name}."] * bool(wish.name)
         lines += [turn.text for turns in wish.facts for turn in turns]
         encode = self._model.chat.encode
         return (encode(" ".join(lines)) + encode("\n")[-1:] * _SPARE_TOKENS)[:_MOST_TOKENS]

@@ -4,9 +4,8 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from unsee.errors import InputError
 from unsee.figures import goals_met
-from unsee.memory.editing import Editor
+from unsee.memory.editing import MOST_OTHERS, Editor
 from unsee.memory.recheck import ANSWER_TOKENS
 from unsee.memory.settings import Settings
 from unsee.memory.tokens import Memory
@@ -19,8 +18,6 @@ from unsee.workspace.recollection import concept_of, wish_of
 from unsee.workspace.records import Edit, Manifest
 from unsee.workspace.results import Report
 from unsee.workspace.store import Store
-
-_COMPANIONS = 4
 
 
 def edit(
@@ -37,8 +34,6 @@ def edit(
     """With no `change`, the last edit is rolled back."""
     started, vault, dossiers = time.monotonic(), store.vault(manifest), store.dossiers(manifest)
     dossier, figures = dossiers[concept_id], []
-    if change is None and not dossier.edits:
-        raise InputError(f"The memory of {dossier.name!r} has no edit to roll back.")
     dossier.edits = [*dossier.edits, change] if change else dossier.edits[:-1]
     entry = layout.current_memory(concept_id, manifest.edition, dossier)
     with store.changing(manifest):
@@ -76,7 +71,7 @@ def edit(
 
 def _editor(store: Store, manifest: Manifest, release: LoadedRelease, concept_id: str, settings: Settings) -> Editor:
     vault, dossiers = store.vault(manifest), store.dossiers(manifest)
-    others: Sequence[str] = [other for other in dossiers if other != concept_id][-_COMPANIONS:]
+    others: Sequence[str] = [other for other in dossiers if other != concept_id][-MOST_OTHERS:]
     concepts = {id_: concept_of(vault, id_, d) for id_, d in dossiers.items() if id_ in (concept_id, *others)}
     stored = {id_: layout.current_memory(id_, manifest.edition, dossiers[id_]) for id_ in concepts}
     stored[concept_id] = layout.memory_entry(concept_id, manifest.edition)
