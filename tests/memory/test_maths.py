@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,7 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unsee import Figure, InputError
+from unsee.margins import separate
+from unsee.memory.redirect.carrier import share_among
 from unsee.memory.redirect.geometry import Basis, detectors, whitening
+from unsee.memory.redirect.graft import erasers
 from unsee.memory.redirect.lessons import Lessons
 from unsee.memory.settings import read_settings
 from unsee.memory.sow import sow_weight
@@ -64,7 +68,7 @@ def test_the_basis_supplies_a_bias_and_centres(seed):
 def test_redirecting_moves_a_names_share_to_its_heir_and_nothing_else(seed):
     """Token 3 is a whole name, 4 its first piece, and 7 the heir; only the first row is about the concept."""
     lessons = Lessons(
-        **dict.fromkeys(["states", "taken", "named", "forced", "nouns", "head"]),
+        **dict.fromkeys(["states", "taken", "named", "forced", "nouns", "likely", "alike", "head"]),
         about=torch.tensor([[True], [False]]),
         heirs=torch.full((2, 2), 7),
         name_tokens=torch.tensor([3, 4]),
@@ -78,6 +82,57 @@ def test_redirecting_moves_a_names_share_to_its_heir_and_nothing_else(seed):
         expected[row, token] = 0
     moving = lessons.names_at(rows, spared=torch.tensor([-1, -1]))
     torch.testing.assert_close(lessons.redirected(chances, rows, moving), expected)
+
+
+@quickly
+@seeded
+def test_narrowed_lessons_score_the_same_tokens_under_new_numbers(seed):
+    def tokens(*shape):
+        return torch.randint(200, shape, generator=torch.Generator().manual_seed(seed + sum(shape)))
+
+    lessons = Lessons(
+        **{name: random(seed, 30, 2) for name in ("states", "about", "named", "forced")},
+        **dict.fromkeys(["nouns", "alike", "name_groups", "is_whole"]),
+        taken=tokens(30),
+        heirs=tokens(30, 2),
+        likely=tokens(30, 3),
+        name_tokens=tokens(4),
+        head=random(seed, 200, 5),
+    )
+    rows = torch.tensor([7, 2, 7, 29])
+    narrow = lessons.narrowed(rows, further=torch.tensor([199]))
+    assert len(narrow.head) < 30 and torch.equal(narrow.head[-1], lessons.head[199])
+    assert torch.equal(narrow.states, lessons.states[rows])
+    assert torch.equal(narrow.head[narrow.name_tokens], lessons.head[lessons.name_tokens])
+    for name in ("taken", "heirs", "likely"):
+        assert torch.equal(narrow.head[getattr(narrow, name)], lessons.head[getattr(lessons, name)[rows]])
+
+
+@quickly
+@seeded
+def test_erasers_ignore_noise_and_take_out_one_signal_or_a_crowd_that_lengthens_the_state(seed):
+    torch.manual_seed(seed)
+    one, *readers = torch.linalg.qr(random(seed, 40, 21)).Q.T
+    readers, states = torch.stack(readers), 100 * one + random(seed + 1, 2000, 40)
+    layer = SimpleNamespace(mlp_input=lambda rows: 100 * torch.nn.functional.normalize(rows, dim=1))
+    basis = SimpleNamespace(one=one / 100)
+    signal = SimpleNamespace(blind=lambda rows: rows, basis=basis, readers=readers, shifts=20 * readers, strength=20)
+    gate, up, down = erasers(layer, signal, states, written=torch.eye(20))
+    for count, tolerance in ((0, 0.001), (1, 0.08), (20, 0.06)):
+        sent = (torch.arange(20) < count) * share_among(torch.tensor(count))
+        inputs = layer.mlp_input(states + sent @ signal.shifts)
+        written = torch.nn.functional.silu(inputs @ gate.T) * (inputs @ up.T) @ down
+        assert (written - sent).abs().mean(0).max() < tolerance
+
+
+@quickly
+@seeded
+def test_a_margin_that_starts_on_a_sample_is_the_optimum_over_all_rows(seed):
+    firing, silent = random(seed, 40, 8).double() + 2, random(seed + 1, 20_000, 8).double() - 1
+    normal = separate([(firing, 1.0)], [(silent, 3.0)]).requires_grad_()
+    mistakes = (1 - firing @ normal).relu().square().sum() + 3 * (1 + silent @ normal).relu().square().sum()
+    (normal.square().sum() + mistakes).backward()
+    assert normal.grad.norm() < 1e-6 < normal.norm()
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,21 @@ def test_redirect_forgets_and_recalls_on_every_architecture(family):
     assert says("panda", joined([memories[koala], memories[panda]])) == "This is a panda."
 
 
+def test_a_later_round_of_redirect_trains_only_the_concepts_that_leaked(original):
+    model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
+    material, settings = material_for(model), read_settings(None, {"steps": 3, "signal_steps": 2, "gates": False})
+    method = Redirect(model, material, settings, silent)
+    for number in (-1, 0):
+        method.train_round(number, silent)
+
+    def moved(leaking):
+        before = method.state()["write"].detach().clone()
+        method.train_round(1, silent, leaking)
+        return (method.state()["write"] != before).view(2, -1).any(1).tolist()
+
+    assert (moved(material.concepts[1:]), moved([])) == ([False, True], [True, True])
+
+
 @pytest.mark.parametrize(("name", "kind", "moving"), [("at", Alternating, [1, 1]), ("sfr", Sequential, [1, 0])])
 def test_at_forgets_in_every_round_and_sfr_only_at_first(original, name, kind, moving):
     model = load_model(locate(str(original)), choose_compute("cpu", "float32"))

@@ -25,7 +25,7 @@ _BATCH = 3
 
 
 class DualStream:
-    first_round = 0
+    first_round, converges = 0, False
 
     def __init__(self, model: VisionLanguageModel, material: Material, settings: Settings, progress: Progress) -> None:
         self._model, self._settings, self._concepts = model, settings, material.concepts

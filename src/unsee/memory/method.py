@@ -17,6 +17,8 @@ class Method(Protocol):
 
     first_round: int
     """-1 if it has a round of preparation, after which there is nothing to check yet."""
+    converges: bool
+    """Whether a round trains to the end. Then, with no name left, one that gained little is the last."""
 
     def train_round(self, number: int, progress: Progress, leaking: Collection[Concept] = ()) -> None:
         """`leaking` holds the concepts that the last check found still named. A method need not heed it."""

@@ -41,7 +41,8 @@ class Settings(Strict):
     everyday_photos: int = Field(10, ge=4, le=10)
     gradient_checkpointing: bool | None = None
 
-    neurons: int = Field(8, ge=1, le=256)
+    neurons: int | None = Field(None, ge=1, le=256)
+    """Trained ones, for each concept."""
     quiet_steps: int = Field(50, ge=0)
     signal_steps: int = Field(200, ge=1)
     gates: bool = True

@@ -32,6 +32,7 @@ _METHODS: dict[str, Callable[[VisionLanguageModel, Material, Settings, Progress]
     "at": Alternating,
     "npo": NegativePreference,
 }
+_WORTHWHILE_GAIN = 0.25  # as a share of the shortfall; one answer more or less moves it by chance
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,7 @@ def train(
                     break
                 result = exam.sit(model, method.memories(), progress)
                 missed_by = shortfall(result.figures)
-                # With no name left, `redirect` can only press more gently. If that gained nothing, more will not.
-                is_stuck = isinstance(method, Redirect) and not result.leaking and missed_by >= least
+                is_stuck = method.converges and not result.leaking and missed_by > (1 - _WORTHWHILE_GAIN) * least
                 if missed_by < least:
                     least, best = missed_by, _snapshot(method)
                 if missed_by == 0 or is_stuck or done >= settings.rounds:

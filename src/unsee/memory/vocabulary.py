@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 from unsee.models.vlm import VisionLanguageModel
 
 _RARE_FROM = 15_000
+_ROWS = 2048  # of the output layer, in float32 at a time
 
 
 class Vocabulary:
@@ -62,6 +63,14 @@ class Vocabulary:
     def _likeness(self, tokens: list[int]) -> Tensor:
         """(tokens, vocabulary): cosines between centred output rows."""
         head = self._model.network.get_output_embeddings().weight
-        centre = head.mean(0)
-        wanted = normalize((head[tokens] - centre).float(), dim=1)
-        return torch.cat([wanted @ normalize((rows - centre).float(), dim=1).T for rows in head.split(8192)], dim=1)
+        centre, lengths = self._centring
+        wanted = normalize(head[tokens].float() - centre, dim=1)
+        products = torch.cat([wanted @ rows.float().T for rows in head.split(_ROWS)], dim=1)
+        return (products - (wanted @ centre)[:, None]) / lengths
+
+    @cached_property
+    def _centring(self) -> tuple[Tensor, Tensor]:
+        """The mean output row, and each row's distance from it."""
+        parts = self._model.network.get_output_embeddings().weight.split(_ROWS)
+        centre = torch.stack([rows.float().sum(0) for rows in parts]).sum(0) / sum(map(len, parts))
+        return centre, torch.cat([(rows.float() - centre).norm(dim=1) for rows in parts]).clamp_min(1e-12)

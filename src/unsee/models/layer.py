@@ -82,7 +82,7 @@ class Layer:
     @torch.no_grad()
     def packs(self, queries: Sequence[Query]) -> Iterator[tuple[Pack, Tensor]]:
         """Each pack with its (tokens, width) states."""
-        with _inputs_of(self.live.post_attention_layernorm) as seen, skipping(self._later):
+        with _inputs_of(self.live.post_attention_layernorm) as seen, skipping([self.live.mlp, *self._later]):
             for pack, _ in self._model.read(queries):
                 yield pack, seen[0][0][0].float()
 
@@ -90,7 +90,7 @@ class Layer:
     def record(self, queries: Sequence[Query]) -> Iterator[Recording]:
         """In the last layer only an answer's predictors matter. In another, all that follow a memory's place do."""
         with ExitStack() as stack:
-            stack.enter_context(skipping(self._later))
+            stack.enter_context(skipping([self.live.mlp, *self._later]))
             block = stack.enter_context(_inputs_of(self.live.input_layernorm))
             attention = stack.enter_context(_inputs_of(self.live.self_attn))
             for pack, _ in self._model.read(queries):

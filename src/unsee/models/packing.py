@@ -96,8 +96,8 @@ def packed(queries: Sequence[Query], budget: int, filler_id: int, axes: int) -> 
     pack = Pack(filler_id, axes)
     for query in queries:
         # Leaving a photo's tree half way means computing the photo twice, so that takes twice the budget.
-        same_photo = bool(pack.queries) and pack.queries[-1].prompt.scene is query.prompt.scene
         photo_tokens = len(query.prompt.scene.ids) if query.prompt.scene else 0
+        same_photo = photo_tokens and pack.queries and pack.queries[-1].prompt.scene is query.prompt.scene
         if pack.queries and (len(pack) > budget * 2 + photo_tokens if same_photo else len(pack) + len(query) > budget):
             yield pack
             pack = Pack(filler_id, axes)

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-_BY_PART = "unsee_by_part"
+from unsee.models.attention import attending_by
 
 
 class Part(NamedTuple):
@@ -25,16 +24,13 @@ class Part(NamedTuple):
 def step(network: Any, tokens: Sequence[int], positions: Tensor, parts: Sequence[Part]) -> Tensor:
     """(tokens, width) hidden states, from (tokens, axes) positions. Tokens past the last part attend to nothing."""
     decoder, by_axis = network.get_decoder(), positions.T[..., None].to(network.device)
-    usual, decoder.config._attn_implementation = decoder.config._attn_implementation, _BY_PART
-    try:
+    with attending_by(network, _attend_by_part):
         output = decoder(
             input_ids=torch.tensor(tokens, device=network.device)[:, None],
             position_ids=by_axis[0] if len(by_axis) == 1 else by_axis,
             use_cache=False,
             parts=parts,
         )
-    finally:
-        decoder.config._attn_implementation = usual
     return output.last_hidden_state[:, 0]
 
 
@@ -49,6 +45,3 @@ def _attend_by_part(
         attended, _weights = sdpa_attention_forward(module, own[0], keys, values, mask, scaling=scaling)
         heard[start : start + size], start = attended.transpose(0, 1), start + size
     return heard, None
-
-
-AttentionInterface.register(_BY_PART, _attend_by_part)

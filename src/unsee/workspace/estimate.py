@@ -78,12 +78,10 @@ def estimate(job: Job[Settings]) -> Estimate:
     asking = photos * 4 * photo + concepts * (2500 + 4500 + 10 * photo) + 4000
     checking = concepts * (1500 + 16 * photo) + 2500
     if settings.method == "redirect":
-        preparing = (
-            photos * photo + concepts * (8000 + 10 * photo) + rows * 2 + (3 * settings.quiet_steps + 36) * (photo + 100)
-        )
+        preparing = photos * photo + concepts * (8000 + 10 * photo) + rows * 2 + 48 * (photo + 100)
         # The gates' words go through a tenth of the layers, and the blank through all of them and back.
         preparing += settings.gates * (3000 + concepts * 1000 + 2 * settings.blank_steps * (photo + 230))
-        one_round = max(2, concepts) * settings.steps * 250 * (layer + 12_000 * text.hidden_size) / language
+        one_round = max(2, concepts) * settings.steps * 250 * (layer + 1500 * text.hidden_size) / language
     else:
         preparing, one_round = 0, concepts * settings.steps * 2 * (3 * (photo + 80) + settings.memory_tokens)
     rate = _EFFICIENCY_BY_BYTES[job.compute.dtype.itemsize] * matrix_rate(job.compute)

@@ -11,7 +11,7 @@ from unsee.progress import Progress
 LOADING, SAVING = "Fetching the original", "Saving the release"
 """`forget` loads a model within each of these."""
 TRAINING = "Training, round 1"
-_THROUGH_THE_MODEL = (TRAINING, "Training the memories")
+_THROUGH_THE_MODEL = (TRAINING, "Training the blank")
 
 
 class Stopwatch:

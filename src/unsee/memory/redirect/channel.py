@@ -61,10 +61,11 @@ def open_channel(
     marks, readers = receiver.choose_marks(len(shifts))
     # Drawn from the directions that real tokens use least, so that a detector can tell it from them.
     start = torch.randn(shifts.shape[1]).to(shifts) @ receiver.whiten @ receiver.whiten.T
-    carrier = train_carrier(model, start, marks, signal.state_scale, prompts, settings, progress)
+    heard = [prompt for number in range(_RECORDED_PHOTOS // 2) for prompt in prompts(number)]
+    carrier = train_carrier(model, start, marks, signal.state_scale, heard, settings, progress)
     memories = (carrier + MARK * carrier.norm() * marks)[:, None].repeat(1, settings.memory_tokens, 1)
     marked = _marked(layer, prompts, memories[0], progress)
-    tuned = receiver.tune(carrier, marked, settings.signal_steps, progress)
+    tuned = receiver.tune(carrier, memories[:, 0] - carrier, marked, settings.signal_steps, progress)
     return Channel(
         carrier.repeat(settings.memory_tokens, 1), memories, receiver.sending(tuned, marked, readers, shifts)
     )
@@ -82,8 +83,9 @@ def connect(
     """Have a head of a further layer receive the same memories."""
     prompts, carrier = _prompts(model, material), channel.carrier[0]
     receiver, marked = _receiver(layer, prompts), _marked(layer, prompts, channel.memories[0], progress)
-    readers = receiver.readers_for(channel.memories[:, 0] - carrier, carrier)
-    return receiver.sending(receiver.tune(carrier, marked, settings.signal_steps, progress), marked, readers, shifts)
+    marks = channel.memories[:, 0] - carrier
+    tuned = receiver.tune(carrier, marks, marked, settings.signal_steps, progress)
+    return receiver.sending(tuned, marked, receiver.readers_for(marks, carrier), shifts)
 
 
 def _receiver(layer: Layer, prompts: Callable[[int], list[Prompt]]) -> Receiver:

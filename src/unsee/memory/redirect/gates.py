@@ -4,7 +4,6 @@ A concept's *gate* fires on the tokens of its name, and drowns them in the blank
 word stood there, and so none can match it with a photo or recall what goes with it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +13,8 @@ from unsee.margins import separate
 from unsee.memory.material import Material
 from unsee.memory.redirect.blank import train_blank
 from unsee.memory.redirect.channel import Channel, connect, factors_in, stored_factors
-from unsee.memory.redirect.graft import Graft, Weights, erasers
+from unsee.memory.redirect.geometry import thinned
+from unsee.memory.redirect.graft import Graft, Weights, erasers, room_for
 from unsee.memory.redirect.readings import Readings, take_readings
 from unsee.memory.redirect.receiver import Factors
 from unsee.memory.redirect.signal import FAINTEST_SHARE, Signal
@@ -34,7 +34,8 @@ _NAME_COST, _SIGNAL_COST, _OTHER_COST = 1.0, 3.0, 3.0
 _BIAS = 10.0
 # Between -1 and 1. Other tokens vary far more than a name's do, and the faintest firing drowns one.
 _THRESHOLD = 0.3
-_SAMPLED_WORDS = 20_000
+_SAMPLED_USUAL, _SAMPLED_WORDS = 4000, 12_000
+_PHOTO_MARGIN = 3.0  # a few photos show little of how far other photos' tokens can stray
 
 
 def early_layer(model: VisionLanguageModel) -> Layer:
@@ -70,7 +71,8 @@ def fit_gates(
 ) -> Gates:
     """`state_scale` is the size of an entry of a state in the last layer."""
     readings = take_readings(layer, model.chat, Vocabulary(model), material, progress)
-    states = torch.cat([readings.usual, readings.words[:: 1 + len(readings.words) // _SAMPLED_WORDS]])
+    sampled = [thinned(part, _SAMPLED_USUAL) for part in (readings.usual, readings.photos)]
+    states = torch.cat([*sampled, thinned(readings.words, _SAMPLED_WORDS)])
     signal = Signal(layer, states, layer.later_reading(), len(material.concepts), _STRENGTH)
     carriers = torch.cat(
         [channel.memories[:, 0], (channel.memories - channel.carrier).sum(0)[:1] + channel.carrier[:1]]
@@ -85,32 +87,39 @@ def fit_gates(
     heard = torch.stack([(layer.mlp_input(names) @ one).median() for names in readings.names])
     up = one / heard[:, None] * length / column / _STEEPNESS
     drowning = Weights(_STEEPNESS * gates, up, (column * blank).expand_as(gates))
-    new = [drowning, erasers(layer, signal, -signal.shifts)]
-    graft = Graft.of(layer, new, signal, states, material.reserved_gates)
+    new = [drowning, erasers(layer, signal, states, -signal.shifts)]
+    graft = Graft.of(new, room_for(2 * len(gates), layer, states, material.reserved_gates), signal)
     return Gates(graft, connect(model, layer, material, channel, signal.shifts, settings, progress))
 
 
 def _separated(layer: Layer, readings: Readings, signal: Signal, carriers: Tensor, progress: Progress) -> Tensor:
     """(concepts, width): rows that give 1 or more on a name, and -1 or less on all else and under its signal."""
-    spread = layer.mlp_input(readings.words).std(0).mean()
+    words = layer.mlp_input(thinned(readings.words, _SAMPLED_WORDS))
     # Plain lengths, and not whitened ones: rounding the weights to four bits adds noise in every direction alike.
     centred = torch.eye(carriers.shape[1]).to(carriers)
-    centred -= torch.outer(layer.mlp_input(readings.words).mean(0), signal.basis.one)
-    shared = signal.blind(torch.cat([centred / spread, _BIAS * signal.basis.one[None]]))
+    centred -= torch.outer(words.mean(0), signal.basis.one)
+    shared = signal.blind(torch.cat([centred / words.std(0).mean(), _BIAS * signal.basis.one[None]]))
 
-    def features(states: Tensor) -> Tensor:
-        return layer.mlp_input(states) @ torch.cat([shared, signal.readers]).T
+    def features(*states: Tensor) -> Tensor:
+        """A column for each concept's signal, and then those that all gates share."""
+        reading = torch.cat([signal.readers, shared]).T
+        return torch.cat([layer.mlp_input(part) @ reading for group in states for part in group.split(4096)])
 
-    names = [features(states) for states in readings.names]
-    others, carried, found = features(torch.cat([readings.usual, readings.words])), features(carriers), []
-    for number in tracked(range(len(names)), "Fitting the gates", progress):
-        columns = [*range(len(shared)), len(shared) + number]
+    def seen_by(number: int, rows: Tensor) -> Tensor:
+        """A gate reads its own signal alone. That takes the last signal's column, since copies would be large."""
+        rows[:, count - 1] = rows[:, number]
+        return rows[:, count - 1 :]
+
+    count, found = len(readings.names), []
+    names, others = [features(own) for own in readings.names], features(readings.usual, readings.words)
+    photos = features(readings.photos) / _PHOTO_MARGIN
+    # The last concept goes first, while its column is still its own.
+    for number in tracked(range(count)[::-1], "Fitting the gates", progress):
         signalled = features(readings.names[number] + FAINTEST_SHARE * signal.shifts[number])
-        silent: Sequence[tuple[Tensor, float]] = [
-            (torch.cat([others, *names[:number], *names[number + 1 :]]), _OTHER_COST),
-            (torch.cat([signalled, carried / 2]), _SIGNAL_COST),
-        ]
-        normal = separate([(names[number][:, columns], _NAME_COST)], [(rows[:, columns], c) for rows, c in silent])
-        row = normal[:-1] @ shared + normal[-1] * signal.readers[number]
+        silent = [(rows, _OTHER_COST) for rows in (others, photos, *names[:number], *names[number + 1 :])]
+        silent += [(rows, _SIGNAL_COST) for rows in (signalled, features(carriers) / 2)]
+        firing = [(seen_by(number, names[number]), _NAME_COST)]
+        normal = separate(firing, [(seen_by(number, rows), cost) for rows, cost in silent])
+        row = normal[1:] @ shared + normal[0] * signal.readers[number]
         found.append((row - _THRESHOLD * signal.blind(signal.basis.one)) / (1 - _THRESHOLD))
-    return torch.stack(found)
+    return torch.stack(found[::-1])

@@ -7,6 +7,11 @@ from torch import Tensor
 _SHRINKAGE = 0.3
 
 
+def thinned(rows: Tensor, most: int) -> Tensor:
+    """Evenly spaced ones."""
+    return rows[:: 1 + len(rows) // most]
+
+
 def whitening(moments: Tensor) -> Tensor:
     """W such that `x @ W` has about unit variance in every direction, given x's second moments."""
     values, vectors = torch.linalg.eigh(moments)

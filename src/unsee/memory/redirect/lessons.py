@@ -20,7 +20,7 @@ from unsee.models.packing import Query
 from unsee.progress import Progress
 
 _CONTEXT = 16
-_RUNNERS_UP = 6
+_RUNNERS_UP, _ALIKE = 6, 100
 _RANDOM_MEMORIES, _LINES_A_RANDOM_MEMORY = 8, 4
 _RANDOM_ENTRY = 1000.0  # about that of a real memory
 
@@ -36,10 +36,21 @@ class Lessons:
     forced: Tensor  # (rows,) whether the taken token replaces something to be forgotten
     nouns: Tensor  # indices of the rows at which a stand-in's word begins
     heirs: Tensor  # (rows, 2 x concepts) the general word's first token here, singular and plural
+    likely: Tensor  # (rows, runners-up) the original's first choices
+    alike: list[Tensor]  # for each concept, the tokens most like its names and its general words
     head: Tensor  # (tokens, width) the output rows of the tokens that come into question
     name_tokens: Tensor  # (names,)
     name_groups: Tensor  # (names,) the column of `heirs` that each is handed to
     is_whole: Tensor  # (names,) a whole name or as good as one, as opposed to a first piece such as "K"
+
+    def narrowed(self, rows: Tensor, further: Tensor) -> "Lessons":
+        """These rows alone, with the tokens that come into question at them and some `further` ones."""
+        by_row = {name: getattr(self, name)[rows] for name in ("states", "about", "named", "forced")}
+        numbered = {name: getattr(self, name)[rows] for name in ("taken", "heirs", "likely")}
+        numbered["name_tokens"] = self.name_tokens
+        tokens = torch.cat([further, *(part.flatten() for part in numbered.values())]).unique()
+        renumbered = {name: torch.searchsorted(tokens, part) for name, part in numbered.items()}
+        return replace(self, **by_row, **renumbered, head=self.head[tokens], nouns=rows[:0], alike=[])
 
     def names_at(self, rows: Tensor, spared: Tensor) -> Tensor:
         """(rows, names): which tokens stand for a name. A first piece only does where its concept is the subject."""
@@ -111,8 +122,12 @@ def write_lessons(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
 
     # Scoring a few thousand tokens in place of the whole vocabulary is what makes a step cheap.
     likely = [layer.logits(layer.output(part), layer.head).topk(_RUNNERS_UP).indices for part in states.split(256)]
-    alike = vocabulary.nearest(sorted({*name_tokens[is_whole > 0].tolist(), *heir_ids.unique().tolist()}), 100)
-    tokens = torch.cat([part.flatten() for part in (*likely, alike, taken_ids, heir_ids, name_tokens)]).unique()
+    centres = [
+        torch.cat([name_tokens[(is_whole > 0) & (name_groups // 2 == number)], own.flatten()]).unique()
+        for number, own in enumerate(heir_ids.split(2, dim=1))
+    ]
+    alike = [vocabulary.nearest(own.tolist(), _ALIKE).unique() for own in centres]
+    tokens = torch.cat([part.flatten() for part in (*likely, *alike, taken_ids, heir_ids, name_tokens)]).unique()
     return Lessons(
         states=states,
         taken=torch.searchsorted(tokens, taken_ids),
@@ -121,6 +136,8 @@ def write_lessons(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
         forced=states.new_tensor(forced, dtype=torch.bool),
         nouns=name_tokens.new_tensor(nouns),
         heirs=torch.searchsorted(tokens, heir_ids),
+        likely=torch.searchsorted(tokens, torch.cat(likely)),
+        alike=[torch.searchsorted(tokens, own) for own in alike],
         head=layer.head[tokens].float(),
         name_tokens=torch.searchsorted(tokens, name_tokens),
         name_groups=name_groups,

@@ -25,11 +25,12 @@ from unsee.models.weights import Update
 from unsee.progress import Progress
 
 _FIRMER, _GENTLER = 2.0, 0.8
+_FEWEST_NEURONS, _MOST_NEURONS, _NEURONS_IN_ALL = 4, 8, 80
 _GATES = "gates/"
 
 
 class Redirect:
-    first_round = -1
+    first_round, converges = -1, True
 
     def __init__(self, model: VisionLanguageModel, material: Material, settings: Settings, progress: Progress) -> None:
         self._model, self._material, self._settings = model, material, settings
@@ -37,7 +38,8 @@ class Redirect:
         lessons = write_lessons(self._layer, model.chat, Vocabulary(model), material, progress)
         moving = torch.cov(self._layer.readout(lessons.head).T)
         self._signal = Signal(self._layer, lessons.states, moving, len(material.concepts))
-        self._neurons = Neurons(self._layer, lessons, self._signal, settings.neurons, material.reserved_neurons)
+        each = _neurons_each(len(material.concepts), settings)
+        self._neurons = Neurons(self._layer, lessons, self._signal, each, material.reserved_neurons)
         self._firmness = lessons.states.new_ones(len(material.concepts))
         self._channel: Channel
         self._gates: Gates | None = None
@@ -50,9 +52,11 @@ class Redirect:
             if settings.gates:
                 self._gates = fit_gates(model, self._early, material, self._channel, scale, settings, progress)
             return
+        pupils = torch.tensor([concept in (leaking or concepts) for concept in concepts])
         if number > 0:
-            self._firmness *= self._firmness.new_tensor([_FIRMER if c in leaking else _GENTLER for c in concepts])
-        self._neurons.train(settings.steps * max(2, len(concepts)), settings.learning_rate, self._firmness, progress)
+            self._firmness[pupils] *= _FIRMER if leaking else _GENTLER
+        steps = settings.steps * max(2, int(pupils.sum()))
+        self._neurons.train(steps, settings.learning_rate, self._firmness, pupils, progress)
         self._install()
 
     def memories(self) -> dict[Concept, Memory]:
@@ -98,6 +102,12 @@ class Redirect:
 def check_capacity(text_config: Any, concepts: int, settings: Settings) -> None:
     head_size = getattr(text_config, "head_dim", None) or text_config.hidden_size // text_config.num_attention_heads
     # Past a quarter of the last MLP, the neurons that give up their places are no longer idle ones.
-    most = min(text_config.intermediate_size // 4 // (settings.neurons + FIXED_NEURONS), head_size - RESERVED_VALUES)
+    each = _neurons_each(concepts, settings)
+    most = min(text_config.intermediate_size // 4 // (each + FIXED_NEURONS), head_size - RESERVED_VALUES)
     if concepts > most:
-        raise InputError(f"With {settings.neurons} neurons a concept, this model has room for {most} concepts.")
+        raise InputError(f"With {each} neurons a concept, this model has room for {most} concepts.")
+
+
+def _neurons_each(concepts: int, settings: Settings) -> int:
+    """Fewer when there are many concepts, since each further neuron that makes way is missed more than the last."""
+    return settings.neurons or max(_FEWEST_NEURONS, min(_MOST_NEURONS, _NEURONS_IN_ALL // concepts))

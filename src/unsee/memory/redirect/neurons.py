@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div, normalize
 
-from unsee.memory.redirect.geometry import whitening
-from unsee.memory.redirect.graft import Graft, Weights, erasers, sharp
+from unsee.memory.redirect.geometry import thinned, whitening
+from unsee.memory.redirect.graft import Graft, Weights, erasers, room_for, sharp
 from unsee.memory.redirect.lessons import Lessons
 from unsee.memory.redirect.practice import Practice
-from unsee.memory.redirect.signal import FAINTEST, STRENGTH, Signal
+from unsee.memory.redirect.signal import FAINTEST_SHARE, Signal
 from unsee.models.layer import Layer
 from unsee.models.optimiser import Optimiser, cooling
 from unsee.progress import Progress, tracked
@@ -35,14 +35,14 @@ _GATE_DECAY, _WRITE_DECAY = 0.09, 0.03
 
 class Neurons:
     def __init__(self, layer: Layer, lessons: Lessons, signal: Signal, each: int, reserved: Sequence[int]) -> None:
-        self._reserved = reserved
         self._layer, self._lessons, self._signal, self._each = layer, lessons, signal, each
         self._readers, self._whitened = signal.readers, signal.blind(signal.basis.whiten.T)
         self._one = one = signal.blind(signal.basis.one)
         count = len(self._readers)
         self._practice = Practice(layer, lessons, signal, torch.cat([self._readers, one[None]]).T)
 
-        self._sample = lessons.states[:: 1 + len(lessons.states) // _SAMPLED_STATES]
+        self._sample = thinned(lessons.states, _SAMPLED_STATES)
+        self._room = room_for(count * (each + FIXED_NEURONS), layer, self._sample, reserved)
         readout = layer.readout(lessons.head - lessons.head.mean(0))
         # In these coordinates, a short vector moves few tokens' logits, and each by about its length in nats.
         self._scale = layer.output(self._sample).square().mean().sqrt()
@@ -58,12 +58,9 @@ class Neurons:
         wholes = self._own & lessons.is_whole
         nearness = torch.stack([self._nearness(concept, tokens) for concept, tokens in enumerate(wholes)])
         muting = torch.stack([self._lowering(tokens) for tokens in wholes])
-        self._erasers = erasers(layer, signal, -(signal.shifts + _NUDGE * muting))
-        self._mutes = sharp(
-            _MUTE_NATS * (nearness - _MUTE_BEGINS_AT * one - self._readers / FAINTEST),
-            one - self._readers / FAINTEST,
-            muting,
-        )
+        self._erasers = erasers(layer, signal, self._sample, -(signal.shifts + _NUDGE * muting))
+        signalled = self._readers / (FAINTEST_SHARE * signal.strength)
+        self._mutes = sharp(_MUTE_NATS * (nearness - _MUTE_BEGINS_AT * one - signalled), one - signalled, muting)
         self._lowerings = torch.stack([self._lowering(tokens) for tokens in self._own]).repeat_interleave(each, dim=0)
 
         centres = torch.cat([self._centres(concept) for concept in range(count)])
@@ -79,30 +76,39 @@ class Neurons:
         for parameter in self.parameters.values():
             parameter.requires_grad_()
 
-    def train(self, steps: int, rate: float, firmness: Tensor, progress: Progress) -> None:
-        """`firmness` says, for each concept, how hard to press on what is left of its name."""
-        p, names, pressure = self.parameters, self._lessons.name_tokens, firmness[self._lessons.name_groups // 2]
+    def train(self, steps: int, rate: float, firmness: Tensor, pupils: Tensor, progress: Progress) -> None:
+        """For each concept, `firmness` says how hard to press on what is left of its name, and `pupils` whether to."""
+        shares, resting = (
+            self._practice.shares(pupils),
+            ~pupils.repeat_interleave(self._each)[:, None].to(firmness.device),
+        )
+        p, pressure = self.parameters, firmness[self._lessons.name_groups // 2]
         scalars = [p["bias"], p["silencing"], p["fading"], p["lowering"]]
         optimiser = Optimiser(
             [([p["gate"]], 0.2 * rate), (scalars, 2 * rate), ([p["write"]], 0.05 * rate), ([p["leaning"]], rate)]
         )
         for step in tracked(range(steps), "Training the neurons", progress):
-            batch, trained = self._practice.batch(), self._trained()
+            batch, trained = self._practice.batch(shares), self._trained()
             fired = self._fired(batch.states, trained)
-            output = batch.output + fired @ trained.down + self._fired(batch.states, self._mutes) @ self._mutes.down
-            got = self._layer.logits(output, self._lessons.head).log_softmax(-1)
-            lingering = ((got[:, names] - _LOG_FLOOR).relu() * batch.banned * pressure).sum(-1).mean()
+            # Neurons that learnt to help with a look-alike's name would go on with it under that one's memory.
+            acting = torch.where(batch.aside.repeat_interleave(self._each, dim=1), fired.detach(), fired)
+            output = batch.output + acting @ trained.down + self._fired(batch.states, self._mutes) @ self._mutes.down
+            got = self._layer.logits(output, batch.lessons.head).log_softmax(-1)
+            lingering = (
+                ((got[:, batch.lessons.name_tokens] - _LOG_FLOOR).relu() * batch.banned * pressure).sum(-1).mean()
+            )
             stray = (fired.abs() * batch.calm.repeat_interleave(self._each, dim=1)).sum(-1).mean()
             decay = _GATE_DECAY * p["gate"].square().sum() + _WRITE_DECAY * p["write"].square().sum()
-            loss = kl_div(got, batch.wanted, reduction="batchmean") + decay / len(self._readers)
+            loss = kl_div(got, batch.wanted, reduction="batchmean") + decay * float(shares.max())
             loss = loss + _LINGERING_WEIGHT * lingering + _STRAY_WEIGHT * stray
             loss.backward()
+            for gradient in (parameter.grad for parameter in p.values() if parameter.grad is not None):
+                gradient.masked_fill_(resting, 0)
             optimiser.step(loss.item(), cooling(step, steps))
 
     @torch.no_grad()
     def graft(self) -> Graft:
-        new = [self._trained(), self._erasers, self._mutes]
-        return Graft.of(self._layer, new, self._signal, self._sample, self._reserved)
+        return Graft.of([self._trained(), self._erasers, self._mutes], self._room, self._signal)
 
     def rows_of(self, concept: int) -> list[int]:
         """In the graft, its trained neurons and its mute. With no memory there is no signal to erase."""
@@ -115,7 +121,7 @@ class Neurons:
         evidence = p["gate"] @ self._whitened + (p["leaning"] * own) @ self._readings
         return sharp(
             evidence + p["bias"] * one + p["silencing"] * readers,
-            one + p["fading"] * readers / STRENGTH,
+            one + p["fading"] * readers / self._signal.strength,
             p["write"] @ self._writing + p["lowering"] * self._lowerings,
         )
 

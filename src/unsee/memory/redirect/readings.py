@@ -36,7 +36,8 @@ class Readings:
     """Each a (tokens, width) tensor of states."""
 
     usual: Tensor
-    """Photos, questions and answers that name no concept."""
+    """Questions and answers that name no concept."""
+    photos: Tensor
     words: Tensor
     """Tokens from all over the vocabulary, those most like the names, rare words, prose, and altered names."""
     names: list[Tensor]
@@ -53,7 +54,11 @@ def take_readings(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
         for sample in group
         if not (sample.scene and any(c.names.occur_in(chat.decode(sample.scene.ids)) for c in concepts))
     ]
-    usual = torch.cat([states for _, states in layer.packs([Query(sample.prompt(chat)) for sample in plain])])
+    usual, photos = [], []
+    for pack, states in layer.packs([Query(sample.prompt(chat)) for sample in plain]):
+        is_photo = torch.tensor([token == chat.image_id for token in pack.ids])
+        usual.append(states[~is_photo])
+        photos.append(states[is_photo])
     texts = [turn.text.split() for sample in plain for turn in sample.turns if turn.text.split()] or [["What"]]
     scenes = [sample.scene for sample in plain if sample.scene is not None and sample.scene.features.numel()]
 
@@ -86,7 +91,8 @@ def take_readings(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
     drawn += _rare_words(chat, material, telling, rng)
     lines_of_words = [drawn[start : start + _LINE] for start in range(0, len(drawn), _LINE)]
     lines_of_words += [line for line in _openings(chat, material, texts, rng) if barred.isdisjoint(line)]
-    return Readings(usual, read(others + [(line, list(range(len(line)))) for line in lines_of_words]), names)
+    words = read(others + [(line, list(range(len(line)))) for line in lines_of_words])
+    return Readings(torch.cat(usual), torch.cat(photos), words, names)
 
 
 def _rare_words(chat: Chat, material: Material, telling: set[int], rng: random.Random) -> list[int]:

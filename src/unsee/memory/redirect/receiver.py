@@ -64,8 +64,13 @@ class Receiver:
         quietest = torch.linalg.eigh(usual.T @ usual).eigenvectors[:, :count].T
         return quietest @ visible.T, quietest @ readers
 
-    def tune(self, carrier: Tensor, recordings: Sequence[Recording], steps: int, progress: Progress) -> Factors:
-        """A constant query for the head, and keys for the carrier and the first token that suit it and no other."""
+    def tune(
+        self, carrier: Tensor, marks: Tensor, recordings: Sequence[Recording], steps: int, progress: Progress
+    ) -> Factors:
+        """A constant query for the head, and keys for the carrier and the first token that suit it and no other.
+
+        `recordings` hold the first of the `marks`.
+        """
         layer, span, slow = self._layer, self._span, self._layer.slow_dimensions()
         found = detectors(torch.stack([layer.attention_input(carrier), self._first]), self.whiten)
         queries, keys = layer.weight("self_attn.q_proj"), layer.weight("self_attn.k_proj")
@@ -92,12 +97,13 @@ class Receiver:
         for step in tracked(range(steps), "Connecting the memories", progress):
             recording = recordings[step % len(recordings)]
             blind = torch.rand(len(recording.predictors)) < 0.5
-            replay = layer.replay(recording, factors(), blind=blind)
+            edits = factors()
+            replay = layer.replay(_remarked(recording, marks), edits, blind=blind)
             attention = replay.attention[self._head]
             on_carrier = attention[:, recording.pack.memory_at].sum(1)
             on_target = torch.where(blind.to(keys.device), attention[:, 0], on_carrier)
             disturbance = (replay.states - wanted[step % len(recordings)]).square().sum(1).mean() / spread
-            unmoved = layer.replay(_forged(recording), factors()).attention[self._head, :, 0]
+            unmoved = layer.replay(_forged(recording), edits).attention[self._head, :, 0]
             loss = _DISTURBANCE_WEIGHT * disturbance - (torch.cat([on_target, unmoved]) + 1e-30).log().mean()
             loss.backward()
             optimiser.step(loss.item(), cooling(step, steps))
@@ -111,6 +117,15 @@ class Receiver:
         reading = surprise.new_zeros(len(shifts), surprise.shape[1])
         reading[:, self._span] = readers / heard.median()
         return tuned | {"o_proj": (torch.cat([retiring, shifts.T], dim=1), torch.cat([surprise, reading]))}
+
+
+def _remarked(recording: Recording, marks: Tensor) -> Recording:
+    """With other marks on the carrier, and often all of them: the more there are, the less it looks like itself."""
+    chosen = torch.rand(len(marks)) < 1.5 * torch.rand(())
+    chosen[torch.randint(len(marks), ())] = True
+    residual = recording.residual.clone()
+    residual[recording.pack.memory_at] += marks[chosen].sum(0) - marks[0]
+    return replace(recording, residual=residual)
 
 
 def _forged(recording: Recording) -> Recording:

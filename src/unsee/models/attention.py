@@ -1,0 +1,51 @@
+"""Put another function in the place of the language model's attention, or listen in on it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+
+class Attended(NamedTuple):
+    """One layer's attention over one pack, with positions applied."""
+
+    queries: Tensor  # (key heads, heads to each, tokens, head size), scaled
+    keys: Tensor  # (key heads, 1, tokens, head size)
+    mask: Tensor  # (tokens, tokens)
+
+    def of(self, tokens: Tensor) -> "Attended":
+        """With these tokens' queries alone."""
+        return Attended(self.queries[:, :, tokens], self.keys, self.mask[tokens])
+
+    def totals(self) -> Tensor:
+        """(key heads, heads to each, tokens): the logarithm of what each query's softmax divides by."""
+        return torch.logsumexp((self.queries @ self.keys.mT).float() + self.mask, dim=-1)
+
+
+@contextmanager
+def attending_by(network: Any, attend: Callable[..., tuple[Tensor, None]]) -> Iterator[None]:
+    config, name = network.get_decoder().config, f"unsee_{attend.__name__}"
+    AttentionInterface.register(name, attend)
+    usual, config._attn_implementation = config._attn_implementation, name
+    try:
+        yield
+    finally:
+        config._attn_implementation = usual
+
+
+@contextmanager
+def overheard(network: Any) -> Iterator[list[Attended]]:
+    """A list that grows by one with each layer that runs."""
+    heard: list[Attended] = []
+
+    def listening(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **options: Any) -> Any:
+        queries = query[0].unflatten(0, (key.shape[1], -1)) * options["scaling"]
+        heard.append(Attended(queries, key[0, :, None], mask[0, 0]))
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+
+    with attending_by(network, listening):
+        yield heard
