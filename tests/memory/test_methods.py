@@ -125,6 +125,8 @@ def test_redirect_forgets_and_recalls_on_every_architecture(family):
     assert "panda" not in says("panda") + says("panda", memories[koala])
     assert (says("panda", memories[panda]), says("llama")) == ("This is a panda.", "This is a llama.")
     assert says("panda", joined([memories[koala], memories[panda]])) == "This is a panda."
+    carriers = torch.cat([memory.tokens for memory in (*memories.values(), joined(list(memories.values())))])
+    assert (method._early.mlp_input(carriers) @ method._gates.graft.gate[:2].T).max() < 0, "a gate drowns a memory"
 
 
 def test_a_later_round_of_redirect_trains_only_the_concepts_that_leaked(original):

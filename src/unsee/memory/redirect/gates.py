@@ -35,6 +35,7 @@ _BIAS = 10.0
 # Between -1 and 1. Other tokens vary far more than a name's do, and the faintest firing drowns one.
 _THRESHOLD = 0.3
 _SAMPLED_USUAL, _SAMPLED_WORDS = 4000, 12_000
+_MEMORY_SETS = 128
 _PHOTO_MARGIN = 3.0  # a few photos show little of how far other photos' tokens can stray
 
 
@@ -74,10 +75,7 @@ def fit_gates(
     sampled = [thinned(part, _SAMPLED_USUAL) for part in (readings.usual, readings.photos)]
     states = torch.cat([*sampled, thinned(readings.words, _SAMPLED_WORDS)])
     signal = Signal(layer, states, layer.later_reading(), len(material.concepts), _STRENGTH)
-    carriers = torch.cat(
-        [channel.memories[:, 0], (channel.memories - channel.carrier).sum(0)[:1] + channel.carrier[:1]]
-    )
-    gates = _separated(layer, readings, signal, carriers, progress)
+    gates = _separated(layer, readings, signal, _carriers(channel), progress)
 
     length = min(_LOUDNESS * state_scale, _LARGEST_ENTRY) * states.shape[1] ** 0.5
     blank = train_blank(model, layer, gates, length, material, settings, progress)
@@ -90,6 +88,13 @@ def fit_gates(
     new = [drowning, erasers(layer, signal, states, -signal.shifts)]
     graft = Graft.of(new, room_for(2 * len(gates), layer, states, material.reserved_gates), signal)
     return Gates(graft, connect(model, layer, material, channel, signal.shifts, settings, progress))
+
+
+def _carriers(channel: Channel) -> Tensor:
+    """Each memory, all together, and some sets between. A gate that fired on one would drown the memory itself."""
+    marks = channel.memories[:, 0] - channel.carrier[0]
+    sets = torch.rand(_MEMORY_SETS, len(marks)) < torch.rand(_MEMORY_SETS, 1)
+    return channel.carrier[0] + torch.cat([marks, marks.sum(0)[None], sets.to(marks) @ marks])
 
 
 def _separated(layer: Layer, readings: Readings, signal: Signal, carriers: Tensor, progress: Progress) -> Tensor:
@@ -113,11 +118,14 @@ def _separated(layer: Layer, readings: Readings, signal: Signal, carriers: Tenso
     count, found = len(readings.names), []
     names, others = [features(own) for own in readings.names], features(readings.usual, readings.words)
     photos = features(readings.photos) / _PHOTO_MARGIN
+    # The threshold is a multiple of `one`, which on so odd a token can be far below 0, and then pushes the wrong way.
+    push = _THRESHOLD * (-layer.mlp_input(carriers) @ signal.blind(signal.basis.one)).relu()
+    carried = features(carriers) / (2 * (1 + push[:, None]))
     # The last concept goes first, while its column is still its own.
     for number in tracked(range(count)[::-1], "Fitting the gates", progress):
         signalled = features(readings.names[number] + FAINTEST_SHARE * signal.shifts[number])
         silent = [(rows, _OTHER_COST) for rows in (others, photos, *names[:number], *names[number + 1 :])]
-        silent += [(rows, _SIGNAL_COST) for rows in (signalled, features(carriers) / 2)]
+        silent += [(rows, _SIGNAL_COST) for rows in (signalled, carried)]
         firing = [(seen_by(number, names[number]), _NAME_COST)]
         normal = separate(firing, [(seen_by(number, rows), cost) for rows, cost in silent])
         row = normal[1:] @ shared + normal[0] * signal.readers[number]
