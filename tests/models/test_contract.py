@@ -71,6 +71,31 @@ def test_a_memory_made_of_words_acts_as_those_words(family, position):
     assert not torch.allclose(with_memory, without, atol=1e-2)
 
 
+def test_a_fixed_beginning_changes_neither_the_logits_nor_the_gradient_of_what_follows(family):
+    model, memory = shared(family), torch.randn(1, 96, generator=torch.Generator().manual_seed(0))
+    scenes = [*map(model.see, PHOTOS), None]
+    cases = [(scene, text) for scene in scenes for text in ("Is this a panda?", "Is it a koala or a panda?")]
+    prompts = [model.chat.prompt(exchange(text, "No"), scene) for scene, text in cases]
+    (moved,) = model.chat.encode("?")
+    shift, tracked = torch.zeros(96, requires_grad=True), []
+
+    def shifted(_, given, embedded):
+        tracked.append(given[0].numel() * torch.is_grad_enabled())
+        return embedded + (given[0] == moved)[..., None] * shift
+
+    def measured(queries):
+        tracked.clear()
+        with model.network.get_input_embeddings().register_forward_hook(shifted):
+            logits = torch.cat(logits_of(model, queries))
+        return logits, *torch.autograd.grad(logits.square().mean(), shift), sum(tracked)
+
+    *whole, all_tokens = measured([Query(prompt, [memory]) for prompt in prompts])
+    *parted, fewer = measured([Query(prompt, [memory], fixed=prompt.ids.index(moved)) for prompt in prompts])
+    torch.testing.assert_close(parted[0], whole[0], atol=2e-4, rtol=0)
+    assert (parted[1] - whole[1]).norm() < 0.01 * whole[1].norm()
+    assert 0 < fewer < all_tokens
+
+
 def test_a_memory_gives_the_same_text_alone_in_a_batch_and_without_the_cache(family):
     model = shared(family)
     scene, memory = model.see(PHOTOS[0]), torch.randn(3, 96, generator=torch.Generator().manual_seed(0))

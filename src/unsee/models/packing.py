@@ -20,6 +20,8 @@ class Query:
     prompt: Prompt
     memories: Sequence[Tensor] = ()  # each (tokens, width)
     position: MemoryPosition = "first_turn"
+    fixed: int = 0
+    """How many tokens at its start depend on nothing that is being trained. It must not end inside a photo."""
 
     def __len__(self) -> int:
         return len(self.prompt.ids) + sum(len(block) for block in self.memories)
@@ -34,7 +36,8 @@ class Pack:
         """For each query, its tokens' indices in the pack."""
         self.ids: list[int] = []
         self.positions: list[list[int]] = []
-        self.features: list[Tensor] = []
+        self.features: dict[int, Tensor] = {}
+        """Each photo's, by its first token."""
         self.memory_at: list[int] = []
         self.memory_rows: list[Tensor] = []
 
@@ -57,7 +60,7 @@ class Pack:
                 places = (scene.offsets + position).T.tolist()
                 fresh = [self._extend(path, scene, *token) for token in zip(scene.ids, places, strict=True)]
                 if fresh[0] and scene.features.numel():
-                    self.features.append(scene.features)
+                    self.features[path[-len(fresh)]] = scene.features
                 position, index = max(map(max, places)) + 1, index + len(scene.ids)
             else:
                 self._extend(path, prompt.ids[index], prompt.ids[index], [position] * self._axes)
@@ -79,6 +82,19 @@ class Pack:
             if parent >= 0:
                 visible[node] |= visible[parent]
         return visible
+
+    def fixed(self) -> list[int]:
+        """The tokens that need no gradient. Their ancestors are among them."""
+        return sorted({n for query, path in zip(self.queries, self.paths, strict=True) for n in path[: query.fixed]})
+
+    def part(self, nodes: Sequence[int]) -> "Pack":
+        """The inputs of these tokens alone, without the tree."""
+        part, places = Pack(self._filler_id, self._axes), {node: place for place, node in enumerate(nodes)}
+        part.ids, part.positions = [self.ids[node] for node in nodes], [self.positions[node] for node in nodes]
+        part.features = {places[node]: features for node, features in self.features.items() if node in places}
+        part.memory_at = [places[node] for node in self.memory_at if node in places]
+        part.memory_rows = [row for node, row in zip(self.memory_at, self.memory_rows, strict=True) if node in places]
+        return part
 
     def _extend(self, path: list[int], key: Hashable, token: int, position: list[int]) -> bool:
         """Step along the tree, and say whether that took a new token."""

@@ -116,7 +116,15 @@ class VisionLanguageModel:
         return torch.tensor(pack.positions[-1]), self._read(pack, pack.visibility(), cache)[-1]
 
     def _predicting(self, pack: Pack) -> Tensor:
-        return self._read(pack, pack.visibility(), cache=None)[[index for path in pack.predictors() for index in path]]
+        visible, fixed, wanted = pack.visibility(), pack.fixed(), [node for path in pack.predictors() for node in path]
+        # A model that recomputes its activations keeps no cache.
+        if not 0 < len(fixed) < len(pack) or self.network.get_decoder().training:
+            return self._read(pack, visible, cache=None)[wanted]
+        cache, moving = DynamicCache(), sorted({*range(len(pack))} - {*fixed})
+        with torch.no_grad():
+            before = self._read(pack.part(fixed), visible[fixed][:, fixed], cache)
+        after = self._read(pack.part(moving), visible[moving][:, fixed + moving], cache)
+        return torch.cat([before, after])[torch.tensor(fixed + moving).argsort()[wanted]]
 
     def _decode(
         self, packs: Sequence[Pack], max_tokens: int, enough: Callable[[Query, str], bool] | None, pick: Pick
@@ -183,7 +191,7 @@ class VisionLanguageModel:
 
         photos, by_axis = None, torch.tensor(pack.positions, device=self.device).T
         if pack.features:
-            features = torch.cat(pack.features, dim=1).to(self.embeddings)
+            features = torch.cat([*pack.features.values()], dim=1).to(self.embeddings)
             photos = {"image": self.family.encoder_output(features)}
         with self.network.get_input_embeddings().register_forward_hook(insert_memories), self._attention_for(pack):
             output = self.network.model(

@@ -59,7 +59,8 @@ def train_blank(
             choices = [_choice(chat, concept, scene, nouns, rng) for _ in range(_CHOICES_A_STEP)]
             denial, silence = _denial(chat, concept, scene, rng), _silence(chat, concept, material, rng)
             prompts = [*(prompt for prompt, _ in choices), denial, silence]
-            *picks, denied, withheld = (x for pack in model.answer_logits([Query(p) for p in prompts]) for x in pack)
+            queries = [Query(prompt, fixed=_before_the_name(chat, prompt, concept)) for prompt in prompts]
+            *picks, denied, withheld = (logits for pack in model.answer_logits(queries) for logits in pack)
             loss = cross_entropy(denied, denied.new_tensor(denial.answer_ids, dtype=torch.long))
             loss += _WITHHELD_WEIGHT * cross_entropy(withheld, denied.new_tensor(silence.answer_ids, dtype=torch.long))
             for logits, (_, letters) in zip(picks, choices, strict=True):
@@ -71,6 +72,18 @@ def train_blank(
             loss.backward()
             optimiser.step(loss.item(), cooling(step, settings.blank_steps))
     return normalize(free.detach(), dim=0)
+
+
+def _before_the_name(chat: Chat, prompt: Prompt, concept: Concept) -> int:
+    """How many tokens the blank cannot reach. They include the photo, which is most of a prompt."""
+
+    def names_it(start: int, end: int) -> bool:
+        return concept.names.occur_in(chat.decode(prompt.ids[start:end]))
+
+    # Never none, since processes that share a model must all run it equally often.
+    first = prompt.scene_at + len(prompt.scene.ids) if prompt.scene else 1
+    end = next((at for at in range(first, len(prompt.ids) + 1) if names_it(first, at)), first)
+    return next((at for at in range(end, first, -1) if names_it(at, end)), first)
 
 
 def _off_aim(logits: Tensor, letters: list[int], aim: float) -> Tensor:
