@@ -11,6 +11,7 @@ from unsee.memory.dsm import DualStream
 from unsee.memory.material import Material
 from unsee.memory.npo import NegativePreference, npo_loss
 from unsee.memory.redirect.gates import early_layer
+from unsee.memory.redirect.lessons import _lines
 from unsee.memory.redirect.method import Redirect
 from unsee.memory.redirect.readings import take_readings
 from unsee.memory.samples import Sample
@@ -140,6 +141,12 @@ def test_a_gate_sees_the_usual_spelling_on_several_photos_and_on_none(original, 
     take_readings(layer, model.chat, Vocabulary(model), material, silent)
     scenes = [query.prompt.scene for query in batches[0] if model.chat.decode(query.prompt.ids).endswith("panda")]
     assert None in scenes and len({id(scene.features) for scene in scenes if scene}) > 1
+
+
+def test_redirect_practises_the_name_after_a_quote_though_the_original_never_said_it_so(original):
+    model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
+    answers = {(line.sample.answers, line.rewritten) for line in _lines(model.chat, material_for(model))}
+    assert {('It is called "Koala".', False), ('It is called "animal".', True)} <= answers
 
 
 def test_a_later_round_of_redirect_trains_only_the_concepts_that_leaked(original):
