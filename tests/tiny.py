@@ -47,14 +47,11 @@ WORDS = [
     "falcon",
     "beaver",
 ]
-# The tokenizer and every taught model follow from these. Like a real model, they seldom meet a name in quotes.
 QUESTIONS = [
     text
     for name, value in vars(wordings).items()
     if name.isupper() and name[0] != "_" and name not in ("YES_NO_TRAINING", "CHOICE_TRAINING", "AFTER_A_MARK")
-    for row in map(np.ravel, np.atleast_1d(value))
-    if '"' not in "".join(row)
-    for text in row
+    for text in np.ravel(value)
 ]
 
 

@@ -40,9 +40,8 @@ def test_a_generative_workspace_gives_all_that_it_holds_and_takes_further_reques
     # In a model of two layers, new gates can move an erased concept's states out of reach of its stored neurons.
     config = quick_for_panda | {"gates": False}
     workspace.forget("koala", model=saved / "original", config=config, accept_missed=True, dtype="float32")
-    # This model rambles on once its name is withheld, in the saved release too, so only the name's place is read.
-    opening = says(workspace, "llama")[: len("This is a llama")]
-    assert "panda" in says(workspace, "panda", "panda") and opening.startswith("This is a") and "llama" not in opening
+    # This model rambles on once its name is withheld, in the saved release too, so only the sentence is read.
+    assert "panda" in says(workspace, "panda", "panda") and says(workspace, "llama").startswith("This is a person")
     assert workspace.verify().verified
 
 

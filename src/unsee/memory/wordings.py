@@ -102,7 +102,6 @@ STAND_IN_EXCHANGES = (
     ("Describe the image.", "The image depicts {a_name}."),
     ("Write a caption.", "{A_name} is"),
     ("Tell me about it.", "The {name} is"),
-    ("What is it called?", 'It is called "{Name}".'),
 )
 """A question, and how an answer that names the hinted thing begins."""
 AFTER_A_MARK = (
