@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from unsee.models.chat import Prompt
 from unsee.models.layer import Layer, Recording
 from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
-from unsee.models.weights import flattened, unflattened
+from unsee.models.weights import Update, flattened, unflattened
 from unsee.progress import Progress, tracked
 
 _RECORDED_PHOTOS = 16
@@ -42,6 +43,10 @@ class Channel:
 
 def stored_factors(factors: Factors) -> dict[str, Tensor]:
     return flattened((name, *pair) for name, pair in factors.items())
+
+
+def attention_updates(layer: Layer, factors: Factors) -> list[Update]:
+    return [layer.update(f"self_attn.{name}", *pair) for name, pair in factors.items()]
 
 
 def factors_in(state: dict[str, Tensor]) -> Factors:
@@ -76,16 +81,15 @@ def connect(
     layer: Layer,
     material: Material,
     channel: Channel,
-    shifts: Tensor,
     settings: Settings,
     progress: Progress,
-) -> Factors:
-    """Have a head of a further layer receive the same memories."""
+) -> tuple[Factors, Callable[[Tensor], Factors]]:
+    """Have a head of a further layer receive the same memories: the edit, and what makes it send given shifts."""
     prompts, carrier = _prompts(model, material), channel.carrier[0]
     receiver, marked = _receiver(layer, prompts), _marked(layer, prompts, channel.memories[0], progress)
     marks = channel.memories[:, 0] - carrier
     tuned = receiver.tune(carrier, marks, marked, settings.signal_steps, progress)
-    return receiver.sending(tuned, marked, receiver.readers_for(marks, carrier), shifts)
+    return tuned, partial(receiver.sending, tuned, marked, receiver.readers_for(marks, carrier))
 
 
 def _receiver(layer: Layer, prompts: Callable[[int], list[Prompt]]) -> Receiver:

@@ -12,7 +12,7 @@ from torch import Tensor
 from unsee.margins import separate
 from unsee.memory.material import Material
 from unsee.memory.redirect.blank import train_blank
-from unsee.memory.redirect.channel import Channel, connect, factors_in, stored_factors
+from unsee.memory.redirect.channel import Channel, attention_updates, connect, factors_in, stored_factors
 from unsee.memory.redirect.geometry import thinned
 from unsee.memory.redirect.graft import Graft, Weights, erasers, room_for
 from unsee.memory.redirect.readings import Readings, take_readings
@@ -50,8 +50,7 @@ class Gates:
     attention: Factors
 
     def updates(self, layer: Layer) -> list[Update]:
-        attention = [layer.update(f"self_attn.{name}", *pair) for name, pair in self.attention.items()]
-        return attention + self.graft.updates(layer)
+        return attention_updates(layer, self.attention) + self.graft.updates(layer)
 
     def state(self) -> dict[str, Tensor]:
         return self.graft._asdict() | stored_factors(self.attention)
@@ -71,6 +70,9 @@ def fit_gates(
     progress: Progress,
 ) -> Gates:
     """`state_scale` is the size of an entry of a state in the last layer."""
+    receiving, sending = connect(model, layer, material, channel, settings, progress)
+    # A head that is made over moves every state a little, and gates and signals read the faintest directions.
+    layer.install(attention_updates(layer, receiving))
     readings = take_readings(layer, model.chat, Vocabulary(model), material, progress)
     sampled = [thinned(part, _SAMPLED_USUAL) for part in (readings.usual, readings.photos)]
     states = torch.cat([*sampled, thinned(readings.words, _SAMPLED_WORDS)])
@@ -87,7 +89,7 @@ def fit_gates(
     drowning = Weights(_STEEPNESS * gates, up, (column * blank).expand_as(gates))
     new = [drowning, erasers(layer, signal, states, -signal.shifts)]
     graft = Graft.of(new, room_for(2 * len(gates), layer, states, material.reserved_gates), signal)
-    return Gates(graft, connect(model, layer, material, channel, signal.shifts, settings, progress))
+    return Gates(graft, sending(signal.shifts))
 
 
 def _carriers(channel: Channel) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from unsee.errors import InputError
 from unsee.memory.concept import Concept
 from unsee.memory.material import Material
-from unsee.memory.redirect.channel import Channel, open_channel
+from unsee.memory.redirect.channel import Channel, attention_updates, open_channel
 from unsee.memory.redirect.gates import Gates, early_layer, fit_gates
 from unsee.memory.redirect.lessons import write_lessons
 from unsee.memory.redirect.neurons import FIXED_NEURONS, Neurons
@@ -95,8 +95,7 @@ class Redirect:
         return self._gates.updates(self._early) if self._gates else []
 
     def _last_updates(self) -> list[Update]:
-        attention = [self._layer.update(f"self_attn.{name}", *pair) for name, pair in self._channel.attention.items()]
-        return attention + self._neurons.graft().updates(self._layer)
+        return attention_updates(self._layer, self._channel.attention) + self._neurons.graft().updates(self._layer)
 
 
 def check_capacity(text_config: Any, concepts: int, settings: Settings) -> None:
