@@ -14,6 +14,7 @@ from unsee.memory.material import Material
 from unsee.memory.redirect.spellings import forms_of, name_tokens_of
 from unsee.memory.samples import by_scene
 from unsee.memory.vocabulary import Vocabulary
+from unsee.memory.wordings import capitalised
 from unsee.models.chat import Chat
 from unsee.models.layer import Layer
 from unsee.models.packing import Query
@@ -22,6 +23,8 @@ from unsee.progress import Progress, tracked
 
 _LEADS = (" ", " ", " a ", " the ", " any ", ", ", " or ", "\nB. ", "\n(c) ", ": ", "\n", " (", ' "')
 _CONTEXTS_A_FORM, _SWAPS_A_FORM = 16, 48
+_USUAL_FORM_REPEATS = 3  # the spelling that people type can be one token among dozens of odd ones
+_LISTED_BEFORE = (0, 0, 1, 2)  # words that come before the name, as in a list of options
 _RANDOM_TOKENS, _RARE_WORDS, _NEAR_TOKENS, _LINE = 16_000, 20_000, 200, 48
 _OPENINGS, _OPENING_WORDS = 800, 5
 _TELLING_LETTERS = 5
@@ -64,7 +67,8 @@ def take_readings(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
 
     def lead() -> str:
         words = rng.choice(texts)
-        return " ".join(words[: rng.randint(1, min(8, len(words)))]) + rng.choice(_LEADS)
+        listed = rng.choices(material.protected_words or words, k=rng.choice(_LISTED_BEFORE))
+        return rng.choice(_LEADS).join([" ".join(words[: rng.randint(1, min(8, len(words)))]), *listed, ""])
 
     def read(lines: Sequence[_Line]) -> Tensor:
         return _read(layer, chat, lines, scenes, rng)
@@ -72,7 +76,9 @@ def take_readings(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
     names, others, telling = [], list[_Line](), set[int]()
     for concept in tracked(concepts, "Recording how the names are read", progress):
         whole = {token.id for token in name_tokens_of(concept, chat, vocabulary) if token.whole}
-        lines = [_name_line(chat, lead(), form, whole) for form in forms_of(concept) for _ in range(_CONTEXTS_A_FORM)]
+        forms = [*forms_of(concept), *[concept.name, capitalised(concept.name)] * _USUAL_FORM_REPEATS]
+        # The forms take turns, since neighbouring lines share a photo, and each form must be read with and without one.
+        lines = [_name_line(chat, lead(), form, whole) for _ in range(_CONTEXTS_A_FORM) for form in forms]
         lines += [_name_line(chat, "", form, whole) for form in forms_of(concept)]
         names.append(read(lines))
         telling |= whole
