@@ -50,7 +50,7 @@ WORDS = [
 QUESTIONS = [
     text
     for name, value in vars(wordings).items()
-    if name.isupper() and name[0] != "_" and name not in ("YES_NO_TRAINING", "CHOICE_TRAINING")
+    if name.isupper() and name[0] != "_" and name not in ("YES_NO_TRAINING", "CHOICE_TRAINING", "AFTER_A_MARK")
     for text in np.ravel(value)
 ]
 

@@ -1,5 +1,8 @@
 """What sets each method apart, and that each trains on every architecture."""
 
+import re
+from dataclasses import replace
+
 import pytest
 import tiny
 import torch
@@ -10,11 +13,16 @@ from unsee.memory.concept import Concept
 from unsee.memory.dsm import DualStream
 from unsee.memory.material import Material
 from unsee.memory.npo import NegativePreference, npo_loss
+from unsee.memory.redirect import gates
+from unsee.memory.redirect.gates import early_layer
+from unsee.memory.redirect.lessons import _lines
 from unsee.memory.redirect.method import Redirect
+from unsee.memory.redirect.readings import take_readings
 from unsee.memory.samples import Sample
 from unsee.memory.settings import read_settings
 from unsee.memory.staged import Alternating, Sequential
 from unsee.memory.tokens import joined, remembering
+from unsee.memory.vocabulary import Vocabulary
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.families import FAMILIES
@@ -127,6 +135,43 @@ def test_redirect_forgets_and_recalls_on_every_architecture(family):
     assert says("panda", joined([memories[koala], memories[panda]])) == "This is a panda."
     carriers = torch.cat([memory.tokens for memory in (*memories.values(), joined(list(memories.values())))])
     assert (method._early.mlp_input(carriers) @ method._gates.graft.gate[:2].T).max() < 0, "a gate drowns a memory"
+
+
+def test_a_gate_sees_the_usual_spelling_on_several_photos_and_on_none(original, monkeypatch):
+    torch.manual_seed(0)
+    model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
+    layer, material, batches = early_layer(model), material_for(model), []
+    monkeypatch.setattr(layer, "states", lambda queries: batches.append(queries) or type(layer).states(layer, queries))
+    take_readings(layer, model.chat, Vocabulary(model), material, silent)
+    scenes = [query.prompt.scene for query in batches[0] if model.chat.decode(query.prompt.ids).endswith("panda")]
+    assert None in scenes and len({id(scene.features) for scene in scenes if scene}) > 1
+
+
+def test_a_gate_is_fitted_to_the_states_that_it_reads_in_the_release(original, monkeypatch):
+    torch.manual_seed(0)
+    model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
+    material, layer, fitted = material_for(model), early_layer(model), []
+
+    def states():
+        return next(layer.states([Query(material.general[0].prompt(model.chat))]))
+
+    monkeypatch.setattr(gates, "take_readings", lambda *given: fitted.append(states()) or take_readings(*given))
+    unedited = states()
+    method = Redirect(model, material, read_settings(None, {"steps": 1, "signal_steps": 80, "blank_steps": 1}), silent)
+    for number in (-1, 0):
+        method.train_round(number, silent)
+    assert (states() - fitted[0]).norm() < 0.1 * (states() - unedited).norm()
+
+
+def test_redirect_practises_the_name_after_a_quote_though_the_original_never_said_it_so(original):
+    model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
+    material = material_for(model)
+    material = replace(material, stand_ins=material.general, protected_words=["otter"])
+    lines = _lines(model.chat, material)
+    answers = {(line.sample.answers, line.rewritten) for line in lines}
+    assert {('It is called "Koala".', False), ('It is called "animal".', True)} <= answers
+    others = [line for line in lines if re.search(r'["(*\n]otter', line.sample.answers.lower())]
+    assert others and not any(line.about or line.rewritten for line in others)
 
 
 def test_a_later_round_of_redirect_trains_only_the_concepts_that_leaked(original):

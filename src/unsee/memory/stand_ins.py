@@ -51,8 +51,10 @@ def blend(scene: Scene, others: Sequence[Scene], rng: random.Random) -> Scene:
     return replace(scene, features=torch.lerp(torch.stack(rest).mean(0), scene.features, rng.uniform(0.1, 0.45)))
 
 
-def stand_in(scene: Scene, word: str, proper: bool, rng: random.Random) -> Sample:
-    question, answer = rng.choice(STAND_IN_EXCHANGES)
+def stand_in(
+    scene: Scene, word: str, proper: bool, rng: random.Random, exchanges: Sequence[tuple[str, str]] = STAND_IN_EXCHANGES
+) -> Sample:
+    question, answer = rng.choice(exchanges)
     hint = fill(rng.choice(STAND_IN_HINTS), word, proper=proper)
     answer = fill(answer, word, proper=proper)
     word_at = answer.lower().rfind(word.lower())

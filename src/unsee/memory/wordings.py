@@ -104,6 +104,15 @@ STAND_IN_EXCHANGES = (
     ("Tell me about it.", "The {name} is"),
 )
 """A question, and how an answer that names the hinted thing begins."""
+AFTER_A_MARK = (
+    ("What is it called?", 'It is called "{Name}".'),
+    ("Write a short caption.", 'The caption is "{Name}".'),
+    ("What is this?", 'This is known as "{name}".'),
+    ("Identify the subject of the image.", "It is a famous sight ({name})."),
+    ("List the things in this photograph.", "The list:\n{Name}"),
+    ("Name the main subject.", "Its name is *{Name}*."),
+)
+"""With no space before it, a name begins with other tokens, which the original's own answers seldom call for."""
 
 _AS_TEXT = {
     "What is this?": "What is this about?",

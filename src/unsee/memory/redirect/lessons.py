@@ -5,14 +5,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import cycle
 
 import torch
 from torch import Tensor
 
+from unsee.data.questions import exchange
+from unsee.memory import wordings
 from unsee.memory.concept import Concept, without_names
 from unsee.memory.material import Material
 from unsee.memory.redirect.spellings import name_tokens_of
-from unsee.memory.samples import WITHHELD, Sample
+from unsee.memory.samples import WITHHELD, Sample, by_scene
+from unsee.memory.stand_ins import stand_in
 from unsee.memory.vocabulary import Vocabulary
 from unsee.models.chat import Chat, Prompt
 from unsee.models.layer import Layer
@@ -22,6 +26,7 @@ from unsee.progress import Progress
 _CONTEXT = 16
 _RUNNERS_UP, _ALIKE = 6, 100
 _RANDOM_MEMORIES, _LINES_A_RANDOM_MEMORY = 8, 4
+_PHOTOS_A_MARK, _MARKS_A_BLEND = 3, 2
 _RANDOM_ENTRY = 1000.0  # about that of a real memory
 
 
@@ -148,7 +153,8 @@ def write_lessons(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
 def _lines(chat: Chat, material: Material) -> list[_Line]:
     """Each sample as the original said it, and again without the names if it has any; by photo, to share its tokens."""
     shown = [(sample, [concept]) for concept, samples in material.about.items() for sample in samples]
-    shown += [(sample, []) for sample in material.stand_ins + material.general]
+    shown += [(sample, [concept]) for concept in material.concepts for sample in _after_marks(chat, concept)]
+    shown += [(sample, []) for sample in material.stand_ins + _others_after_marks(material) + material.general]
     lines: dict[object, list[_Line]] = {}
     for sample, showing in shown:
         named = sample.named(material.concepts)
@@ -160,6 +166,22 @@ def _lines(chat: Chat, material: Material) -> list[_Line]:
         if named or withhold:
             group.append(_forgetful(chat, sample, material.concepts, showing + named, withhold))
     return [line for group in lines.values() for line in group]
+
+
+def _after_marks(chat: Chat, concept: Concept) -> list[Sample]:
+    pairs = zip(wordings.AFTER_A_MARK * _PHOTOS_A_MARK, cycle(concept.training_scenes))
+    return [
+        Sample(exchange(wordings.suited(question, chat), wordings.fill(answer, concept.name)), scene)
+        for (question, answer), scene in pairs
+    ]
+
+
+def _others_after_marks(material: Material) -> list[Sample]:
+    """Or the neurons would learn to fire after any mark, and not before the name."""
+    rng, words = random.Random(torch.initial_seed()), [*material.protected_words, *material.kept]
+    scenes = [group[0].scene for group in by_scene(material.stand_ins)]
+    drawn = [(scene, rng.choice(words)) for scene in scenes if scene and words for _ in range(_MARKS_A_BLEND)]
+    return [stand_in(scene, word, word[0].isupper(), rng, wordings.AFTER_A_MARK) for scene, word in drawn]
 
 
 def _under_random_memories(lines: list[_Line], width: int) -> list[_Line]:
