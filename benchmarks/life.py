@@ -55,7 +55,8 @@ class Life(Benchmark):
         stored = {release.ids[name]: release.stored[release.ids[name]] for name in release.ids if name in names}
 
         def memory(item):
-            return release.joined_for(release.manifest, stored, item[3], self.scene(item[1], False))
+            scenes = [self.scene(item[1], False)]
+            return release.joined_for(stored, item[3], scenes, lambda: release.catalogue(release.manifest))
 
         return self.ask(release.model, items, memory)
 
