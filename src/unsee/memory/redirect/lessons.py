@@ -126,13 +126,13 @@ def write_lessons(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
     taken_ids, heir_ids = name_tokens.new_tensor(taken), name_tokens.new_tensor(heirs)
 
     # Scoring a few thousand tokens in place of the whole vocabulary is what makes a step cheap.
-    likely = [layer.logits(layer.output(part), layer.head).topk(_RUNNERS_UP).indices for part in states.split(256)]
+    likely = _first_choices(layer, states)
     centres = [
         torch.cat([name_tokens[(is_whole > 0) & (name_groups // 2 == number)], own.flatten()]).unique()
         for number, own in enumerate(heir_ids.split(2, dim=1))
     ]
     alike = [vocabulary.nearest(own.tolist(), _ALIKE).unique() for own in centres]
-    tokens = torch.cat([part.flatten() for part in (*likely, *alike, taken_ids, heir_ids, name_tokens)]).unique()
+    tokens = torch.cat([part.flatten() for part in (likely, *alike, taken_ids, heir_ids, name_tokens)]).unique()
     return Lessons(
         states=states,
         taken=torch.searchsorted(tokens, taken_ids),
@@ -141,13 +141,21 @@ def write_lessons(layer: Layer, chat: Chat, vocabulary: Vocabulary, material: Ma
         forced=states.new_tensor(forced, dtype=torch.bool),
         nouns=name_tokens.new_tensor(nouns),
         heirs=torch.searchsorted(tokens, heir_ids),
-        likely=torch.searchsorted(tokens, torch.cat(likely)),
+        likely=torch.searchsorted(tokens, likely),
         alike=[torch.searchsorted(tokens, own) for own in alike],
         head=layer.head[tokens].float(),
         name_tokens=torch.searchsorted(tokens, name_tokens),
         name_groups=name_groups,
         is_whole=is_whole.bool(),
     )
+
+
+def _first_choices(layer: Layer, states: Tensor) -> Tensor:
+    # Filled in place: small results that lie between large logits can keep the allocator from reusing gigabytes.
+    found = states.new_empty(len(states), _RUNNERS_UP, dtype=torch.long)
+    for part, place in zip(states.split(256), found.split(256), strict=True):
+        place.copy_(layer.logits(layer.output(part), layer.head).topk(_RUNNERS_UP).indices)
+    return found
 
 
 def _lines(chat: Chat, material: Material) -> list[_Line]:
