@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 
 import pyarrow
 import pyarrow.parquet
@@ -75,6 +77,12 @@ def test_the_speed_suite_runs_both_sides_and_marks_them(original, data, quick, t
     assert min(default["gen"], default["rec_unseen"]) > 70 > plain["gen"]
     assert all(row["peak_gib"] > 0 and row["matrix_share"] is not None for row in result.rows)
     assert not {"Saving the release", "Fetching the original"} & {row["stage"] for row in result.tables[-1].rows}
+
+
+def test_a_side_does_not_report_the_peak_memory_of_its_launcher():
+    ballast = bytearray(b"x") * 2**31
+    code = "from unsee.bench.speed import side; print(side._peak_bytes(side.torch.device('cpu')))"
+    assert 2**26 < int(subprocess.check_output([sys.executable, "-c", code])) < len(ballast)
 
 
 def test_the_plain_recipe_forgets_without_its_memory_and_recovers_with_it(original, data, tmp_path):

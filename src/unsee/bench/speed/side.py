@@ -46,15 +46,22 @@ def race(folder: Path) -> Row:
         stored = [store.vault(manifest).get(memory_entry(concept.id, manifest.edition)) for concept in report.concepts]
     for number, content in enumerate(stored):
         (folder / f"memory-{number}").write_bytes(content)
-    in_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    peak = torch.cuda.max_memory_allocated(compute.device) if compute.device.type == "cuda" else in_bytes
     share = watch.rate and round(100 * watch.rate / peak_rate, 1)
     return {
         "release": release,
         "stages": watch.without_loading(),
-        "peak_gib": round(peak / 2**30, 2),
+        "peak_gib": round(_peak_bytes(compute.device) / 2**30, 2),
         "matrix_share": share,
     }
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    if sys.platform == "linux":
+        # There, getrusage starts from the peak of the process that launched this one.
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _say(message: Row) -> None:
