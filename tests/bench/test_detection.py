@@ -14,6 +14,7 @@ from unsee.bench.detection import suite
 from unsee.bench.detection.data import TIERS, balanced
 from unsee.bench.detection.outside import read_outside
 from unsee.bench.detection.phrases import derived
+from unsee.bench.run import Run
 from unsee.cli import app
 from unsee.data.boxes import read_boxes
 from unsee.data.names import Names
@@ -48,7 +49,10 @@ def test_every_method_gets_a_row_and_a_second_run_resumes(shape_finder, data, tm
     assert "| gdr-gma | 25 |" in (tmp_path / "out/detection.md").read_text()
     assert (tmp_path / "out/detection-main.png").read_bytes().startswith(b"\x89PNG")
 
-    second = CliRunner().invoke(app, words)
+    with Run(None, None, 0, tmp_path / "out", None).scratch() as in_use:
+        left_by_a_kill = shutil.copytree(in_use.parent, tmp_path / "out/.release-killed")
+        second = CliRunner().invoke(app, words)
+        assert in_use.is_dir() and not left_by_a_kill.exists()
     assert json.loads(second.stdout)["rows"] == rows and "Training" in first.stderr and "Training" not in second.stderr
 
 

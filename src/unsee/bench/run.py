@@ -1,9 +1,10 @@
 """One run of a suite: what it runs on, and its *cells*, each of which is measured once and then kept."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -11,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from unsee.bench.results import Row
-from unsee.files import digest_bytes, write_atomically
+from unsee.errors import InputError
+from unsee.files import digest_bytes, locked, write_atomically
 from unsee.models import team
 from unsee.models.checkpoint import save_edited
 from unsee.models.device import Compute
@@ -19,6 +21,8 @@ from unsee.models.source import Source, locate
 from unsee.models.weights import Update
 from unsee.progress import Progress
 from unsee.records import Record
+
+_SCRATCH, _IN_USE = ".release-", "in-use.lock"
 
 
 class _Cell(Record):
@@ -60,8 +64,9 @@ class Run:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """Beside the results, since the system's temporary folder may be too small for a model."""
-        with tempfile.TemporaryDirectory(prefix=".release-", dir=self.out) as folder:
-            yield Path(folder).resolve()
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=self.out) as folder, locked(Path(folder, _IN_USE)):
+            (place := Path(folder, "files").resolve()).mkdir()
+            yield place
 
     @contextmanager
     def saved(self, updates: Iterable[Update]) -> Iterator[Source]:
@@ -73,3 +78,10 @@ class Run:
         identity = [version("unsee"), self.digest, self.compute.device.type, self.compute.dtype_name, self.seed]
         key = json.dumps([identity, self.data, spec], sort_keys=True)
         return self.out / "cells" / f"{digest_bytes(key.encode())[:24]}.json"
+
+
+def clear_abandoned(out: Path) -> None:
+    """A run that was killed leaves a model and copies of photos. One that still runs holds its lock."""
+    for lock in out.glob(f"{_SCRATCH}*/{_IN_USE}"):
+        with suppress(InputError), locked(lock):
+            shutil.rmtree(lock.parent, ignore_errors=True)

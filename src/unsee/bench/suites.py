@@ -51,7 +51,7 @@ def run_benchmark(
     given = module.read(folder, optional_path(outside), plan, seed)
     check_writable(path_of(out))
 
-    from unsee.bench.run import Run
+    from unsee.bench.run import Run, clear_abandoned
     from unsee.bench.writing import write
     from unsee.models import team
     from unsee.models.device import choose_compute, described
@@ -64,6 +64,7 @@ def run_benchmark(
         )
     with team.joined(distributed):
         compute = choose_compute(device, dtype)
+        team.from_first(lambda: clear_abandoned(path_of(out)))
         fields = module.measure(Run(locate(name), compute, seed, path_of(out), progress), given, plan)
         fields["notes"] += [
             "--quick takes a small sample and few steps. It shows that all runs, and ranks nothing."
