@@ -15,6 +15,12 @@ import transformers as hf
 from unsee import Workspace, run_benchmark
 
 BRIEF = {"rounds": 1, "stand_ins": 8, "answer_tokens": 8, "everyday_photos": 4}
+FAILS_IF_THE_GROUP_STAYS_OPEN = """
+import atexit, os, torch
+from unsee.cli import main
+atexit.register(lambda: torch.distributed.is_initialized() and os._exit(3))
+main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -32,11 +38,11 @@ def deeper(original, tmp_path_factory):
     return folder
 
 
-def launched(mode, *words):
+def launched(mode, *words, program=("-m", "unsee")):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = [sys.executable, "-m", "accelerate.commands.launch", mode, "--num_processes", 2]
-    command = [*launch, "--main_process_ip", "127.0.0.1", "--main_process_port", port, "-m", "unsee", *words, "--json"]
+    command = [*launch, "--main_process_ip", "127.0.0.1", "--main_process_port", port, *program, *words, "--json"]
     on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=on_cpu, timeout=600)
     assert result.returncode == 0, result.stderr[-3000:]
@@ -78,5 +84,6 @@ def test_bench(original, images, tmp_path):
     one = run_benchmark("memory", methods=["dsm", "at"], quick=True, out=tmp_path / "one", **options)
     flags = [word for key, value in options.items() for word in (f"--{key}", value)]
     flags += ["--method", "dsm", "--method", "at", "--quick", "--out", tmp_path / "two"]
-    two = launched("--multi_gpu", "bench", "memory", *flags)
+    (program := tmp_path / "program.py").write_text(FAILS_IF_THE_GROUP_STAYS_OPEN)
+    two = launched("--multi_gpu", "bench", "memory", *flags, program=[program])
     assert [row | {"seconds": 0} for row in two["rows"]] == [row | {"seconds": 0} for row in one.rows]

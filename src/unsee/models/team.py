@@ -4,7 +4,9 @@ Every process runs the same code with the same seeds. They divide the costly wor
 takes every decision alike. The first alone reads and writes the user's files.
 """
 
+import atexit
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -42,10 +44,19 @@ def joined(wanted: bool) -> Iterator[None]:
     if wanted and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         from accelerate import PartialState
 
+        if not dist.is_initialized():
+            atexit.register(_leave)
         state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
         team = Team(state.process_index, state.num_processes, os.environ.get("ACCELERATE_USE_FSDP") == "true")
     with _working_as(team):
         yield
+
+
+def _leave() -> None:
+    """Gloo's threads abort the process if they free their last tensors while Python shuts down."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
+        time.sleep(0.5)  # after FSDP, torch keeps the group alive, so its threads cannot be joined
 
 
 @contextmanager
