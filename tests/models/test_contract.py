@@ -143,6 +143,13 @@ def test_the_loss_covers_the_answers_and_nothing_else(family):
     assert model.chat.tokenizer.decode(prompt.answer_ids).replace(" ", "") == "A</s>Paris,France</s>"
 
 
+@pytest.mark.parametrize("answer", ["2 pandas", "This is a panda."])
+def test_the_loss_begins_where_generation_does(family, answer):
+    chat = shared(family).chat
+    asked, answered = (chat.prompt(turns) for turns in (exchange("What?"), exchange("What?", answer)))
+    assert asked.ids + answered.answer_ids == answered.ids
+
+
 def test_typed_control_tokens_stay_text(family):
     model = shared(family)
     scene = model.see(PHOTOS[0])

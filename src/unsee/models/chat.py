@@ -99,7 +99,8 @@ class Chat:
         for number, (turn, (start, end)) in enumerate(zip(turns, spans, strict=True)):
             if turn.role != "assistant":
                 continue
-            inside = [index for index, (a, b) in enumerate(offsets) if b > start and a < end]
+            own_from = start - self._gap_before(turns[:number], photos[:number])
+            inside = [index for index, (a, b) in enumerate(offsets) if b > own_from and a < end]
             answer_at += inside
             answer_spans += [(number, offsets[index][0] - start, offsets[index][1] - start) for index in inside]
             after = inside[-1] + 1
@@ -125,6 +126,14 @@ class Chat:
             ids += scene.ids if token == self.image_id else [token]
         first = min(placed, default=len(ids))
         return Prompt(ids, placed.pop(first, None), first, min(first, question_at), [], [], placed)
+
+    def _gap_before(self, turns: Sequence[Turn], photos: Sequence[int]) -> int:
+        """The spaces that the model itself says before it answers these turns. Before a digit, they are a token."""
+        if not turns or turns[-1].role != "user":
+            return 0
+        shape = tuple((turn.role, count) for turn, count in zip(turns, photos, strict=True))
+        gap = self._template((*shape, ("assistant", 0)))[-2].removeprefix(self._template(shape)[-1])
+        return len(gap) if gap.isspace() else 0
 
     def _tokens(self, turns: Sequence[Turn], photos: Sequence[int]) -> tuple[list[int], Spans, Spans, int]:
         """Ids with a mark for each photo; where they and the turns lie in the text; the first question's index."""
