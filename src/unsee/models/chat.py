@@ -131,13 +131,13 @@ class Chat:
         """The spaces that the model itself says before it answers these turns. Before a digit, they are a token."""
         if not turns or turns[-1].role != "user":
             return 0
-        shape = tuple((turn.role, count) for turn, count in zip(turns, photos, strict=True))
+        shape = _shape(turns, photos)
         gap = self._template((*shape, ("assistant", 0)))[-2].removeprefix(self._template(shape)[-1])
         return len(gap) if gap.isspace() else 0
 
     def _tokens(self, turns: Sequence[Turn], photos: Sequence[int]) -> tuple[list[int], Spans, Spans, int]:
         """Ids with a mark for each photo; where they and the turns lie in the text; the first question's index."""
-        pieces = self._template(tuple((turn.role, count) for turn, count in zip(turns, photos, strict=True)))
+        pieces = self._template(_shape(turns, photos))
         text, spans = pieces[0], []
         for turn, following in zip(turns, pieces[1:], strict=True):
             content = self.as_text(turn.text)
@@ -168,3 +168,7 @@ class Chat:
         if parts[1::2] != [str(number) for number in range(len(shape))]:
             raise InputError("This model's chat template drops or reorders turns, such as the system prompt.")
         return parts[::2]
+
+
+def _shape(turns: Sequence[Turn], photos: Sequence[int]) -> tuple[tuple[str, int], ...]:
+    return tuple((turn.role, count) for turn, count in zip(turns, photos, strict=True))
