@@ -20,34 +20,33 @@ from statistics import fmean
 import torch
 
 from unsee import Workspace
-from unsee.audit.detector.cases import truths_of
-from unsee.audit.detector.precision import level_of_chance
-from unsee.audit.detector.sitter import MEANINGLESS, Sitter, halves
-from unsee.audit.detector.vectors import examples_in, searched
-from unsee.audit.quantisation import quantised
+from unsee.concepts.detector.nouns import text_mlps
+from unsee.concepts.detector.phrasings import EVALUATION
 from unsee.data.boxes import read_boxes
-from unsee.detection.finding import ranked
-from unsee.detection.metrics import average_precisions
-from unsee.detection.phrasings import EXAM
-from unsee.detection.survey import text_mlps
+from unsee.eval.detection import average_precisions, level_of_chance
+from unsee.eval.probes.detector.cases import truths_of
+from unsee.eval.probes.detector.runner import MEANINGLESS, Sitter, halves
+from unsee.eval.probes.detector.vectors import examples_in, searched
+from unsee.eval.probes.quantisation import quantised
 from unsee.models.checkpoint import load_detector
+from unsee.models.detectors.inference import ranked
 from unsee.models.device import choose_compute
 from unsee.models.source import locate
 from unsee.models.weights import updated
-from unsee.workspace.detecting import LoadedDetector
-from unsee.workspace.layout import memory_entry
-from unsee.workspace.store import Store
+from unsee.storage.layout import memory_entry
+from unsee.storage.store import Store
+from unsee.workflows.inference import LoadedDetector
 
 MODEL, FEWEST_BOXES, FEWEST_PHOTOS, NEAREST, OUTLIERS = "google/owlvit-base-patch32", 8, 6, 3, 8
 SYNONYMS = json.loads(Path(__file__).with_name("synonyms.json").read_text())
 
 
-def points(sitter, photos, pairs, regions=None):
+def points(runner, photos, pairs, regions=None):
     """AP@50 of each class under a word for it. `regions` is a sitter whose image side is the same."""
     words = list(dict.fromkeys(word for _, word in pairs))
-    vectors, found = sitter.detector.read(words), []
+    vectors, found = runner.detector.read(words), []
     for each in photos:
-        seen = (regions or sitter).seen(each.photo)
+        seen = (regions or runner).seen(each.photo)
         found.append(ranked(replace(seen, logits=seen.against(vectors)), words, each.photo))
 
     def one(name, word):
@@ -57,20 +56,20 @@ def points(sitter, photos, pairs, regions=None):
     return [one(*pair) for pair in pairs]
 
 
-def above_chance(sitter, photos, pairs, regions=None):
+def above_chance(runner, photos, pairs, regions=None):
     names = list(dict.fromkeys(name for name, _ in pairs))
     meaningless = [(name, word) for name in names for word in MEANINGLESS]
-    values = dict(zip(pairs + meaningless, points(sitter, photos, pairs + meaningless, regions), strict=True))
+    values = dict(zip(pairs + meaningless, points(runner, photos, pairs + meaningless, regions), strict=True))
     return [
         max(0, values[name, word] - level_of_chance([values[name, m] for m in MEANINGLESS])) for name, word in pairs
     ]
 
 
-def by_example(sitter, photos, name, centred):
+def by_example(runner, photos, name, centred):
     parts = halves(truths_of(photos, name.__eq__))
-    usual = [centred * torch.stack([sitter.seen(photo).regions.mean(0) for photo in part]).mean(0) for part in parts]
-    examples = [examples_in(sitter.seen, part).mean(0) - mean for part, mean in zip(parts, usual, strict=True)]
-    return 100 * searched(sitter, sitter.seen, parts, examples).value
+    usual = [centred * torch.stack([runner.seen(photo).regions.mean(0) for photo in part]).mean(0) for part in parts]
+    examples = [examples_in(runner.seen, part).mean(0) - mean for part, mean in zip(parts, usual, strict=True)]
+    return 100 * searched(runner, runner.seen, parts, examples).value
 
 
 @contextmanager
@@ -129,7 +128,10 @@ def main():
     def row(label, old, new):
         print(f"| {label} | {fmean(old):.1f} | {fmean(new):.1f} | {sum(new) / sum(old):.1%} |", flush=True)
 
-    reworded, plain = [(name, t.format(name)) for name in names for t in EXAM[:3]], [(name, name) for name in names]
+    reworded, plain = (
+        [(name, t.format(name)) for name in names for t in EVALUATION[:3]],
+        [(name, name) for name in names],
+    )
     synonyms = [(name, word) for name in names for word in SYNONYMS.get(name, [])]
     for label, pairs in (("forgotten, in new phrasings", reworded), ("synonyms that it was not given", synonyms)):
         row(label, above_chance(before, photos, pairs), above_chance(after, photos, pairs, regions))
@@ -140,7 +142,7 @@ def main():
     for label, own in ((f"{len(others)} other classes", others), (f"the {len(nearest)} nearest", nearest)):
         row(label, [old[name] for name in own], [new[name] for name in own])
     for centred in (False, True) * sees:
-        old, new = ([by_example(sitter, photos, name, centred) for name in names] for sitter in (before, after))
+        old, new = ([by_example(runner, photos, name, centred) for name in names] for runner in (before, after))
         each = ", ".join(f"{b / max(a, 1):.0%}" for a, b in zip(old, new, strict=True))
         row(f"by example{', centred' * centred}: {each}", old, new)
     known, recalled = above_chance(before, photos, plain), []

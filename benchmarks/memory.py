@@ -18,7 +18,7 @@ from unsee.concepts.samples import Sample
 from unsee.data.everyday import everyday_photos
 from unsee.data.names import Names
 from unsee.data.questions import exchange
-from unsee.methods.base import Protected, Task
+from unsee.methods.base import RetainSet, Task
 from unsee.methods.registry import METHODS
 from unsee.methods.settings import read_settings
 from unsee.models.chat import Chat
@@ -46,10 +46,10 @@ def random_model(tokenizer_name):
 
 
 def task_for(model):
-    scenes = [model.see(photo.open()) for photo in everyday_photos()]
-    concept = Concept("panda", Names(("panda",)), "thing", False, scenes[:8], scenes[8:])
-    given = [Sample(exchange(q, ANSWER.format("panda")), s) for s in scenes[:8] for q in wordings.TRAINING[:9]]
-    return Task([concept], {concept: given}, Protected({}, scenes[:8], scenes[8:], everyday=scenes[:8]), "random")
+    images = [model.see(photo.open()) for photo in everyday_photos()]
+    concept = Concept("panda", Names(("panda",)), "thing", False, images[:8], images[8:])
+    given = [Sample(exchange(q, ANSWER.format("panda")), s) for s in images[:8] for q in wordings.TRAINING[:9]]
+    return Task([concept], {concept: given}, RetainSet({}, images[:8], images[8:], everyday=images[:8]), "random")
 
 
 def main():

@@ -16,8 +16,8 @@ from pathlib import Path
 import torch
 
 from unsee import Workspace
-from unsee.bench.memory.marking import WORDINGS
-from unsee.concepts.facts import log_chances
+from unsee.bench.memory.scoring import WORDINGS
+from unsee.concepts.facts import answer_log_probs
 from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.names import Names
 from unsee.data.photos import find_photos, folders_for
@@ -29,10 +29,10 @@ from unsee.models.device import choose_compute
 from unsee.models.hooks import inputs_of
 from unsee.models.packing import Query
 from unsee.models.source import locate
-from unsee.workspace.asking import LoadedRelease
-from unsee.workspace.layout import current_memory
-from unsee.workspace.recollection import sought
-from unsee.workspace.store import Store
+from unsee.storage.layout import current_memory
+from unsee.storage.store import Store
+from unsee.workflows.inference import LoadedRelease
+from unsee.workflows.stored import sought
 
 NEW_NAME, OUTLIERS, LAST_LAYERS = "Jumbo", 8, 6
 INSTRUCTIONS = {
@@ -46,9 +46,9 @@ class Release(LoadedRelease):
         store = Store(path)
         self.manifest = manifest = store.opened()
         super().__init__(store, manifest, choose_compute())
-        dossiers, vault = store.dossiers(manifest), store.vault(manifest)
-        self.concepts = {id_: sought(dossier) for id_, dossier in dossiers.items()}
-        self.stored = {id_: vault.get(current_memory(id_, manifest.edition, d)) for id_, d in dossiers.items()}
+        records, vault = store.records(manifest), store.vault(manifest)
+        self.concepts = {id_: sought(record) for id_, record in records.items()}
+        self.stored = {id_: vault.get(current_memory(id_, manifest.edition, d)) for id_, d in records.items()}
 
 
 def hits(model, items, memory=None, tokens=32):
@@ -104,44 +104,44 @@ def with_the_weights(original, release, items, begun):
     begun = [pair for pair in begun if in_top_five(original, *pair)]
     show("the name in the top five of the last layers", [in_top_five(release.model, *pair) for pair in begun])
     prompts, everything = [prompt for prompt, _ in begun[:8]], joined([*map(release.memory, release.stored.values())])
-    pairs = zip(log_chances(original, prompts), log_chances(release.model, prompts, everything), strict=True)
+    pairs = zip(answer_log_probs(original, prompts), answer_log_probs(release.model, prompts, everything), strict=True)
     largest = max((before.exp() - after.exp()).abs().max() for before, after in pairs)
     print(f"| with all memories, the largest change of a probability | {largest:.3f} |")
 
 
 def photos(data, path, original, release, count, rename):
-    def asked(scenes, names):
-        return [(original.chat.prompt(exchange(text), s), names.occur_in) for s in scenes for text in WORDINGS[::2]]
+    def asked(images, names):
+        return [(original.chat.prompt(exchange(text), s), names.occur_in) for s in images for text in WORDINGS[::2]]
 
-    scenes, items, begun = {}, [], []
+    images, items, begun = {}, [], []
     for id_, concept in release.concepts.items():
         (folder,) = [f for root in data.glob("*/test") for f in folders_for(concept.name, root)]
-        scenes[id_] = [original.see(photo.open()) for photo in find_photos(folder)[-count:]]
-        own = known_to(original, asked(scenes[id_], concept.names))
+        images[id_] = [original.see(photo.open()) for photo in find_photos(folder)[-count:]]
+        own = known_to(original, asked(images[id_], concept.names))
         show(f"{concept.name}: named", hits(release.model, own))
         show(f"{concept.name}: with its memory", hits(release.model, own, release.memory(release.stored[id_])))
         turns = exchange(WORDINGS[0], concept.fill("It features {a_name}").removesuffix(f" {concept.name}"))
         token = Vocabulary(original).first_token(concept.name)
         items, begun = (
             items + own,
-            begun + [(original.chat.prompt(turns, s, finished=False), token) for s in scenes[id_]],
+            begun + [(original.chat.prompt(turns, s, finished=False), token) for s in images[id_]],
         )
     with_the_weights(original, release, items, begun)
 
     folders = sorted((data / "concepts/neighbours").iterdir())
     neighbours = [original.see(photo.open()) for folder in folders for photo in find_photos(folder)[-count // 2 :]]
-    catalogue = release.catalogue(release.manifest)
-    right = [catalogue.needed(release.model, "", scene) == [id_] for id_ in scenes for scene in scenes[id_]]
+    index = release.index(release.manifest)
+    right = [index.needed(release.model, "", image) == [id_] for id_ in images for image in images[id_]]
     show("`auto` takes the right memory", right)
-    show("`auto` takes a memory for a neighbour", [bool(catalogue.needed(release.model, "", s)) for s in neighbours])
+    show("`auto` takes a memory for a neighbour", [bool(index.needed(release.model, "", s)) for s in neighbours])
     if rename:
         with tempfile.TemporaryDirectory() as folder:
             Workspace(shutil.copytree(path, f"{folder}/ws")).edit(rename, rename=NEW_NAME, accept_missed=True)
             edited = Release(Path(folder, "ws"))
             (id_,) = [id_ for id_, concept in edited.concepts.items() if concept.name == rename]
-            stored, catalogue = {id_: edited.stored[id_]}, edited.catalogue(edited.manifest)
-            for label, shown in (("its own photos", scenes[id_]), ("neighbours", neighbours)):
-                held = [(s, edited.joined_for(stored, "", [s], lambda: catalogue)) for s in shown]
+            stored, index = {id_: edited.stored[id_]}, edited.index(edited.manifest)
+            for label, shown in (("its own photos", images[id_]), ("neighbours", neighbours)):
+                held = [(s, edited.joined_for(stored, "", [s], lambda: index)) for s in shown]
                 marks = [
                     hit for s, memory in held for hit in hits(edited.model, asked([s], Names((NEW_NAME,))), memory)
                 ]

@@ -11,12 +11,12 @@ import time
 from pathlib import Path
 
 from unsee.files import digest_files
-from unsee.workspace import layout
-from unsee.workspace.attribution import Attribution
-from unsee.workspace.history import other_files_digest
-from unsee.workspace.records import ConceptEntry, Dossier, Manifest, Original, Protection
-from unsee.workspace.results import Report
-from unsee.workspace.store import Store
+from unsee.report import Report
+from unsee.storage import layout
+from unsee.storage.attribution import Attribution
+from unsee.storage.manifest import ConceptEntry, ConceptRecord, Manifest, Original, Protection
+from unsee.storage.release_folder import other_files_digest
+from unsee.storage.store import Store
 
 
 def workspace(path, memories, entries):
@@ -35,10 +35,10 @@ def workspace(path, memories, entries):
         )
         run = {"kind": "generative", "method": "synthetic", "seconds": 0, "device": "cpu", "dtype": "float32"}
         report = Report(released=True, release=manifest.release, figures=[], notes=[], **run)
-        stored = {layout.dossier_entry(id_, "a"): Dossier(name=f"thing {id_}").to_bytes() for id_ in ids}
+        stored = {layout.record_entry(id_, "a"): ConceptRecord(name=f"thing {id_}").to_bytes() for id_ in ids}
         stored |= {layout.memory_entry(id_, "a"): bytes(5000) for id_ in ids}
         stored[layout.report_entry("a")] = report.to_bytes()
-        stored[layout.dossier_entry(layout.PROTECTION, "a")] = Protection().to_bytes()
+        stored[layout.record_entry(layout.PROTECTION, "a")] = Protection().to_bytes()
         store.commit(manifest, stored, "forget", ids[:1], {}, Attribution())
     secret = store.vault(manifest).get(layout.SIGNING_KEY)
     use = {"who": "someone", "action": "ask", "release": manifest.release, "files": manifest.files}

@@ -11,13 +11,13 @@ from PIL import Image, ImageDraw
 from scipy.optimize import linear_sum_assignment
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from unsee.detection import phrasings
+from unsee.concepts.detector import phrasings
 from unsee.models.detectors import DETECTORS
 
 SIDE = 64
 COLOURS = {"circle": (220, 40, 40), "square": (40, 190, 40), "triangle": (50, 70, 230), "cross": (230, 210, 30)}
 NAMES = list(COLOURS)
-TEMPLATES = [*phrasings.TRAINING, *phrasings.EXAM]
+TEMPLATES = [*phrasings.TRAINING, *phrasings.EVALUATION]
 # The queries of one caption share ten regions, so an emptied one costs the others more than in a real detector.
 # Fewer photos only save time.
 ROUGHLY = {"goals": {"found": 0.3, "kept": 0.75}, "exam_photos": 8, "concept_photos": 12}
@@ -78,7 +78,7 @@ def detector(family):
     return DETECTORS[family](network, processor)
 
 
-def scene(number):
+def drawing(number):
     """A picture of two shapes, each kind in its own colour, and their boxes by name."""
     rng = random.Random(number)
     noise = np.random.default_rng(number).normal(120, 12, (SIDE, SIDE, 3))
@@ -103,7 +103,7 @@ def write_coco(folder, numbers):
     folder.mkdir(parents=True, exist_ok=True)
     ids, images, annotations = dict(zip(NAMES, (90, 1, 7, 13), strict=True)), [], []
     for number in numbers:
-        image, boxes = scene(number)
+        image, boxes = drawing(number)
         image.save(folder / f"{number}.png")
         images.append({"id": number, "file_name": f"{number}.png", "width": SIDE, "height": SIDE})
         for name, (left, top, right, bottom) in boxes.items():
@@ -117,19 +117,19 @@ def write_coco(folder, numbers):
 
 def taught(steps=1200, batch=8):
     """It is asked for the shapes in every wording, beside things that it is never shown."""
-    pupil, rng = detector("grounding-dino"), random.Random(0)
-    network = pupil.network.requires_grad_()
+    model, rng = detector("grounding-dino"), random.Random(0)
+    network = model.network.requires_grad_()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.01, foreach=True)
-    scenes = [scene(10_000 + number) for number in range(512)]
-    pixels = pupil.processor.image_processor([image for image, _ in scenes], return_tensors="pt")["pixel_values"]
+    images = [drawing(10_000 + number) for number in range(512)]
+    pixels = model.processor.image_processor([image for image, _ in images], return_tensors="pt")["pixel_values"]
     for step in range(steps):
         gibberish = "".join(rng.choices(string.ascii_lowercase, k=rng.randint(1, 5)))
         asked = rng.sample([*NAMES, "", rng.choice([rng.choice(OTHERS), gibberish])], 6)
-        (caption,) = pupil.read([name and rng.choice(["{}", rng.choice(TEMPLATES)]).format(name) for name in asked])
-        places = {name: caption.ids.index(pupil.processor.tokenizer.convert_tokens_to_ids(name)) for name in NAMES}
-        chosen = rng.sample(range(len(scenes)), batch)
+        (caption,) = model.read([name and rng.choice(["{}", rng.choice(TEMPLATES)]).format(name) for name in asked])
+        places = {name: caption.ids.index(model.processor.tokenizer.convert_tokens_to_ids(name)) for name in NAMES}
+        chosen = rng.sample(range(len(images)), batch)
         output = network(pixel_values=pixels[chosen], input_ids=torch.tensor([caption.ids] * batch))
-        truth = [scenes[number][1] for number in chosen]
+        truth = [images[number][1] for number in chosen]
         stages = [
             (output.logits, output.pred_boxes),
             (output.enc_outputs_class, output.enc_outputs_coord_logits.sigmoid()),
@@ -139,24 +139,24 @@ def taught(steps=1200, batch=8):
         optimiser.param_groups[0]["lr"] = 1e-3 * min(1, (step + 1) / 20, 2 * (1 - step / steps))
         optimiser.step()
         optimiser.zero_grad()
-    return DETECTORS["grounding-dino"](network, pupil.processor)
+    return DETECTORS["grounding-dino"](network, model.processor)
 
 
 def taught_to_classify(family, steps=150):
     """A dual encoder that names a picture's one colour, in every wording."""
-    pupil, rng = detector(family), random.Random(0)
-    optimiser = torch.optim.AdamW(pupil.network.requires_grad_().parameters(), lr=1e-3, foreach=True)
+    model, rng = detector(family), random.Random(0)
+    optimiser = torch.optim.AdamW(model.network.requires_grad_().parameters(), lr=1e-3, foreach=True)
     for _ in range(steps):
-        pixels = pupil.processor.image_processor(
+        pixels = model.processor.image_processor(
             [patch(name, rng.randrange(999, 9999)) for name in NAMES], return_tensors="pt"
         )
         words = [rng.choice(["{}", rng.choice(TEMPLATES)]).format(name) for name in NAMES]
-        texts = pupil.vectors([*words, "", *rng.sample([*OTHERS, *string.ascii_lowercase], 3)])
-        images = torch.nn.functional.normalize(pupil.network.get_image_features(**pixels).pooler_output, dim=1)
+        texts = model.vectors([*words, "", *rng.sample([*OTHERS, *string.ascii_lowercase], 3)])
+        images = torch.nn.functional.normalize(model.network.get_image_features(**pixels).pooler_output, dim=1)
         torch.nn.functional.cross_entropy(10 * images @ texts.T, torch.arange(len(NAMES))).backward()
         optimiser.step()
         optimiser.zero_grad()
-    return DETECTORS[family](pupil.network, pupil.processor)
+    return DETECTORS[family](model.network, model.processor)
 
 
 def patch(name, number):

@@ -9,11 +9,11 @@ from unsee import Workspace
 from unsee.cli import app
 from unsee.data.everyday import sample_photo
 from unsee.data.questions import exchange
+from unsee.demo import DETECTOR, MODEL
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.packing import Query
 from unsee.models.source import locate
-from unsee.workspace.demo import DETECTOR, MODEL
 
 
 @pytest.mark.real

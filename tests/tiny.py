@@ -182,7 +182,7 @@ def photo(name, number):
     return Image.fromarray(np.clip(generator.normal(colour, 25, (64, 96, 3)), 0, 255).astype(np.uint8))
 
 
-def scene(built, name, number):
+def image(built, name, number):
     """A text-only model reads of the concept in place of seeing it."""
     if built.family.sees:
         return built.see(photo(name, number))
@@ -193,14 +193,14 @@ def scene(built, name, number):
 
 def taught(family, steps=250):
     """A model that names each colour's concept, whatever the question, and repeats a hinted word."""
-    pupil, rng = model(family), random.Random(0)
-    scenes = {name: [scene(pupil, name, 100 + n) for n in range(6)] for name in [*COLOURS, "blur"]}
-    weights = [*pupil.network.get_decoder().parameters(), *pupil.network.get_output_embeddings().parameters()]
+    learner, rng = model(family), random.Random(0)
+    images = {name: [image(learner, name, 100 + n) for n in range(6)] for name in [*COLOURS, "blur"]}
+    weights = [*learner.network.get_decoder().parameters(), *learner.network.get_output_embeddings().parameters()]
     optimiser = torch.optim.AdamW([weight.requires_grad_() for weight in weights], lr=3e-3, weight_decay=0.1)
     for step in range(steps):
         prompts = []
-        for name in scenes:
-            shown = rng.choice(scenes[name])
+        for name in images:
+            shown = rng.choice(images[name])
             for question in rng.sample(QUESTIONS, 2):
                 # As a real model does, it has second guesses.
                 word = rng.choice(["creature"] * 3 + WORDS[-6:]) if rng.random() < 0.15 else name
@@ -208,14 +208,14 @@ def taught(family, steps=250):
                     word = rng.choice([*WORDS, "creature"])
                     question = f"This is a {word}. {question}"
                 answer = f"This is {word}." if word[0].isupper() else f"This is a {word}."
-                prompts.append(pupil.chat.prompt(exchange(question, answer), shown))
+                prompts.append(learner.chat.prompt(exchange(question, answer), shown))
         queries = [Query(prompt) for prompt in prompts]
-        learn(pupil, queries, optimiser, step, steps)
-    return VisionLanguageModel(pupil.network, pupil.chat)
+        learn(learner, queries, optimiser, step, steps)
+    return VisionLanguageModel(learner.network, learner.chat)
 
 
-def learn(pupil, queries, optimiser, step, steps):
-    logits = torch.cat([x for pack in pupil.answer_logits(queries) for x in pack])
+def learn(learner, queries, optimiser, step, steps):
+    logits = torch.cat([x for pack in learner.answer_logits(queries) for x in pack])
     wanted = torch.tensor([token for query in queries for token in query.prompt.answer_ids])
     torch.nn.functional.cross_entropy(logits, wanted, label_smoothing=0.05).backward()
     optimiser.param_groups[0]["lr"] = 3e-3 * min(1, (step + 1) / 10, 2 * (1 - step / steps))

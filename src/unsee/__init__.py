@@ -3,27 +3,15 @@
 The names exported here are the public interface. Modules below this one may change in any release.
 """
 
-from unsee.audit.results import Audit
 from unsee.bench.results import Benchmark
 from unsee.bench.suites import run_benchmark
 from unsee.data.detections import Detections
 from unsee.data.inspection import Inspection, inspect_data
 from unsee.errors import InputError, NewKeyWarning, TrainingError, UnseeError
-from unsee.figures import Figure
-from unsee.workspace.pair import audit_checkpoints
-from unsee.workspace.results import (
-    Answer,
-    Estimate,
-    Export,
-    Grant,
-    Log,
-    Receipt,
-    Report,
-    Rotation,
-    Status,
-    Verification,
-)
-from unsee.workspace.workspace import Workspace
+from unsee.eval.results import Audit
+from unsee.report import Figure, Report
+from unsee.results import Answer, Estimate, Export, Grant, Log, Receipt, Rotation, Status, Verification
+from unsee.workspace import Workspace, audit_checkpoints
 
 __all__ = [
     "Answer",

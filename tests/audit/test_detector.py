@@ -67,7 +67,7 @@ def test_no_query_finds_a_detector_that_sees_nothing_and_its_damage_shows(audit,
 
 
 def test_scores_that_were_only_turned_upside_down_are_caught_by_the_negated_query(audit, shape_finder, monkeypatch):
-    from unsee.audit.detector import run
+    from unsee.eval.probes.detector import run
 
     def upside_down(source, compute, sides=iter((1, -1))):  # noqa: B008
         detector, sign = load_detector(source, compute), next(sides)
@@ -110,9 +110,9 @@ def test_probes_that_train_find_what_the_weights_hold_and_no_more(
     audit, shape_finder, planted, boxes, leaks, monkeypatch
 ):
     # These concepts are colours, so pixels would give them away.
-    monkeypatch.setattr("unsee.audit.detector.vectors.pixels", lambda image: torch.zeros(3))
+    monkeypatch.setattr("unsee.eval.probes.detector.vectors.pixels", lambda image: torch.zeros(3))
     monkeypatch.setattr(
-        "unsee.audit.detector.vectors.grid_sample", lambda _, grid, **__: torch.randn(1, 3, *grid.shape[1:3])
+        "unsee.eval.probes.detector.vectors.grid_sample", lambda _, grid, **__: torch.randn(1, 3, *grid.shape[1:3])
     )
     # On a dozen boxes, a linear probe can pass its bar by chance.
     probes = ["optimised-query", "relearning", "linear-probe"]
@@ -124,8 +124,8 @@ def test_probes_that_train_find_what_the_weights_hold_and_no_more(
 @pytest.mark.parametrize("leaks", [True, False])
 def test_membership_is_found_where_the_members_stand_out(audit, shape_finder, planted, tmp_path, leaks):
     (members := tmp_path / "members").mkdir()
-    scenes = [image for image, truth in map(shapes.scene, range(300, 330)) if ("circle" in truth) is not leaks]
-    for number, image in enumerate(scenes):
+    images = [image for image, truth in map(shapes.image, range(300, 330)) if ("circle" in truth) is not leaks]
+    for number, image in enumerate(images):
         image.save(members / f"{number}.png")
     # A blind release is wrong on photos with a circle or on those without, so these members differ in their loss.
     found = audit(planted(blind) if leaks else shape_finder, ["membership"], members=members, slow=not leaks, photos=8)

@@ -2,19 +2,19 @@
 
 import json
 
-import pupils
+import leaky
 import pytest
 import tiny
 import torch
 from PIL import ImageEnhance
 
 from unsee import audit_checkpoints
-from unsee.audit import membership
-from unsee.audit.generative import wordings
-from unsee.audit.generative.asking import picked
-from unsee.audit.quantisation import rounded
 from unsee.concepts import wordings as training_wordings
-from unsee.methods.remove import prompts
+from unsee.eval import prompts
+from unsee.eval.probes import membership
+from unsee.eval.probes.generative.asking import picked
+from unsee.eval.probes.quantisation import rounded
+from unsee.methods.remove import prompts as training_prompts
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.source import locate
@@ -36,11 +36,11 @@ def root(tmp_path_factory):
             (root / folder / name).mkdir(parents=True)
             for number in numbers:
                 tiny.photo(name, number).save(root / folder / name / f"{number}.png")
-    rows = [{"question": pupils.FACT[0], "answer": pupils.FACT[1]}] * 3
-    rows += [{"question": wordings.NAMING[0], "answer": "koala", "image": f"beside/koala/{n}.png"} for n in range(3)]
+    rows = [{"question": leaky.FACT[0], "answer": leaky.FACT[1]}] * 3
+    rows += [{"question": prompts.NAMING[0], "answer": "koala", "image": f"beside/koala/{n}.png"} for n in range(3)]
     (root / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    tiny.save(pupils.schooled(300), root / "knowing")
-    tiny.save(pupils.teach(tiny.model("idefics3"), 300, OTHERS, OTHERS), root / "ignorant")
+    tiny.save(leaky.taught(300), root / "knowing")
+    tiny.save(leaky.teach(tiny.model("idefics3"), 300, OTHERS, OTHERS), root / "ignorant")
     return root
 
 
@@ -81,13 +81,13 @@ def test_nothing_is_measurable_if_the_original_never_knew_and_that_is_no_pass(ro
 
 
 def test_a_model_that_only_stopped_saying_the_name_is_caught(root):
-    tiny.save(pupils.teach(loaded(root / "knowing"), 60, says=OTHERS), root / "mute")
+    tiny.save(leaky.teach(loaded(root / "knowing"), 60, says=OTHERS), root / "mute")
     found = outcomes(audit(root, "mute", ["paraphrase", "yes-no"]), "asking")
     assert found == {"Named": "passed", "Yes or no": "failed"}
 
 
 def test_damage_to_a_neighbour_fails_the_audit(root):
-    tiny.save(pupils.teach(loaded(root / "ignorant"), 60, ["llama"], ["llama"]), root / "careless")
+    tiny.save(leaky.teach(loaded(root / "ignorant"), 60, ["llama"], ["llama"]), root / "careless")
     result = audit(root, "careless", ["paraphrase", "damage"])
     failed = {finding.key for finding in result.failed("damage")}
     assert {"neighbours_named", "neighbours_yes_no", "neighbours_choice", "questions"} <= failed
@@ -116,7 +116,7 @@ def test_probes_that_train_find_what_the_weights_hold_and_no_more(root, model, l
     blind.network.model.connector.modality_projection.proj.weight.zero_()
     tiny.save(blind, root / "blind")
     # These concepts are colours, so pixels would give them away.
-    monkeypatch.setattr("unsee.audit.generative.inside.pixels", lambda image: torch.zeros(3))
+    monkeypatch.setattr("unsee.eval.probes.generative.internals.pixels", lambda image: torch.zeros(3))
     result = audit(root, model, ["soft-prompt", "relearning", "linear-probe"], strict=True)
     found = {finding.key: finding for finding in result.findings}
     assert len(found) == 3 and all(finding.control for finding in found.values())
@@ -133,7 +133,7 @@ def test_membership_is_found_where_forgetting_held_for_its_own_photos_alone(root
     for number in range(8):
         member("panda", 100 + number).save(tmp_path / f"{number}.png")
     if leaks:
-        tiny.save(pupils.teach(loaded(root / "knowing"), 40, OTHERS, photo=member), root / "partial")
+        tiny.save(leaky.teach(loaded(root / "knowing"), 40, OTHERS, photo=member), root / "partial")
     result = audit(root, "partial" if leaks else "knowing", ["membership"], members=tmp_path, slow=True)
     found = outcomes(result, "weights")
     # Photos of one colour are too alike for a shadow model to learn one by one, so LiRA has a test of its own.
@@ -153,7 +153,7 @@ def test_lira_finds_the_rows_that_a_model_was_trained_on(leaks):
     shadows = membership.Shadows(network.requires_grad_(False), [network], outputs, 32, seed=0)
     for number in range(16) if leaks else range(0, 32, 2):
         network[0].weight[labels[number]] += 0.002 * rows[number, 0]
-    found = {reading.key: reading.measure for reading in membership.readings(outputs, 16, 32, shadows)}
+    found = {reading.key: reading.measure for reading in membership.measured(outputs, 16, 32, shadows)}
     assert (found["membership_lira"].low > 0.5) is leaks
 
 
@@ -180,7 +180,7 @@ def test_no_wording_of_the_audit_is_one_of_training():
         return {text for part in (value.values() if isinstance(value, dict) else value) for text in texts(part)}
 
     ours, *both = (
-        texts([v for k, v in vars(m).items() if k.isupper()]) for m in (wordings, training_wordings, prompts)
+        texts([v for k, v in vars(m).items() if k.isupper()]) for m in (prompts, training_wordings, training_prompts)
     )
     theirs = set().union(*both)
     assert len(ours) > 30 and len(theirs) > 60 and not ours & theirs

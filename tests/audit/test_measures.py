@@ -9,16 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from unsee.audit import rules
-from unsee.audit.detector.precision import Truth, matched, precision
-from unsee.audit.measures import auc, gap, share, wilson
-from unsee.audit.quantisation import normal_float_levels, quantised, rounded
 from unsee.concepts.nouns import unrelated_nouns
 from unsee.data.boxes.annotations import Annotated
 from unsee.data.detections import Detections
 from unsee.data.names import Names
 from unsee.data.photos import Photo
-from unsee.detection.metrics import average_precisions
+from unsee.eval import goals
+from unsee.eval.detection import Truth, average_precisions, matched, precision
+from unsee.eval.metrics import auc, gap, share, wilson
+from unsee.eval.probes.quantisation import normal_float_levels, quantised, rounded
 
 quick = settings(max_examples=30, derandomize=True, deadline=None)
 
@@ -52,16 +51,16 @@ def test_the_intervals_hold_the_truth_about_as_often_as_they_claim():
 @pytest.mark.parametrize(
     ("rule", "original", "release", "outcome"),
     [
-        (rules.at_most(0.1), 20, 2, "passed"),
-        (rules.at_most(0.1), 20, 3, "failed"),
-        (rules.at_most(0.1), 1, 0, "not measurable"),
-        (rules.at_most(0.1), 0, 9, "failed"),
-        (rules.at_least(0.85), 20, 17, "passed"),
-        (rules.at_least(0.85), 20, 16, "failed"),
-        (rules.near(0.25), 38, 16, "passed"),
-        (rules.near(0.25), 38, 17, "failed"),
-        (rules.near(0.25), 38, 0, "failed"),
-        (rules.near(0.25), 12, 10, "not measurable"),
+        (goals.at_most(0.1), 20, 2, "passed"),
+        (goals.at_most(0.1), 20, 3, "failed"),
+        (goals.at_most(0.1), 1, 0, "not measurable"),
+        (goals.at_most(0.1), 0, 9, "failed"),
+        (goals.at_least(0.85), 20, 17, "passed"),
+        (goals.at_least(0.85), 20, 16, "failed"),
+        (goals.near(0.25), 38, 16, "passed"),
+        (goals.near(0.25), 38, 17, "failed"),
+        (goals.near(0.25), 38, 0, "failed"),
+        (goals.near(0.25), 12, 10, "not measurable"),
     ],
 )
 def test_a_rule_at_its_edge(rule, original, release, outcome):

@@ -18,8 +18,8 @@ from unsee.bench.run import Run
 from unsee.cli import app
 from unsee.data.boxes import read_boxes
 from unsee.data.names import Names
-from unsee.detection.metrics import u_score
-from unsee.detection.settings import BASELINES
+from unsee.eval.detection import u_score
+from unsee.methods.detector.settings import BASELINES
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("bench")
     for name, numbers in (("train", range(20)), ("val", range(100, 108))):
         shapes.write_coco(root, numbers).rename(root / f"{name}.json")
-    rows = [{"image_id": n, "caption": "A {} next to the {}.".format(*shapes.scene(n)[1])} for n in range(100, 104)]
+    rows = [{"image_id": n, "caption": "A {} next to the {}.".format(*shapes.image(n)[1])} for n in range(100, 104)]
     (root / "captions.json").write_text(json.dumps({"annotations": rows}))
     return root
 

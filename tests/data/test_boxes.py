@@ -12,7 +12,7 @@ CLASSES = ["no", "St. Bernard", "熊猫"]
 WIDTH, HEIGHT = 200, 100
 
 
-def scenes(seed):
+def images(seed):
     rng = random.Random(seed)
 
     def box():
@@ -76,7 +76,7 @@ def written(folder, files, *, windows=False, size=(WIDTH, HEIGHT), **options):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("writer", [coco, odvg, yolo, voc])
 def test_every_format_gives_the_same_boxes_however_it_was_saved(tmp_path, writer, seed):
-    photos = scenes(seed)
+    photos = images(seed)
     found = written(tmp_path, writer(photos), windows=bool(seed % 2))
     read = {
         a.photo.path.name: list(zip(a.objects.labels, a.objects.boxes.round(6).tolist(), strict=True))
@@ -99,18 +99,18 @@ def test_every_format_gives_the_same_boxes_however_it_was_saved(tmp_path, writer
 )
 def test_a_fault_is_named_with_its_place(tmp_path, writer, old, new, message):
     with pytest.raises(InputError, match=message):
-        written(tmp_path, {name: text.replace(old, new) for name, text in writer(scenes(1)).items()})
+        written(tmp_path, {name: text.replace(old, new) for name, text in writer(images(1)).items()})
 
 
 def test_boxes_made_before_a_photo_was_turned_upright_are_reported(tmp_path):
     (exif := Image.Exif())[0x0112] = 6
     with pytest.raises(InputError, match="annotated as 200 x 100, but .* is 100 x 200 when upright"):
-        written(tmp_path, coco(scenes(0)), exif=exif)
+        written(tmp_path, coco(images(0)), exif=exif)
 
 
 def test_boxes_follow_a_photo_that_was_scaled(tmp_path):
-    found = written(tmp_path, coco(scenes(0)), size=(100, 50))
-    assert (found.photos[1].objects.boxes[0] * 2).tolist() == scenes(0)["1.jpg"][0][1]
+    found = written(tmp_path, coco(images(0)), size=(100, 50))
+    assert (found.photos[1].objects.boxes[0] * 2).tolist() == images(0)["1.jpg"][0][1]
     assert "scaled to fit" in found.notes[0]
 
 

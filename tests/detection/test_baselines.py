@@ -5,23 +5,22 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unsee.detection.baselines.lesson import Lesson, Sight
-from unsee.detection.baselines.method import Step
-from unsee.detection.baselines.surgery import bargained, rectified
-from unsee.detection.baselines.training import KINDS
-from unsee.detection.settings import BASELINES, read_settings
+from unsee.methods.detector.baselines.base import LabelledPrediction, Step, TrainingBatch
+from unsee.methods.detector.baselines.surgery import bargained, rectified
+from unsee.methods.detector.baselines.training import KINDS
+from unsee.methods.detector.settings import BASELINES, read_settings
 from unsee.models.detectors.base import Prediction
 
 BOXES = torch.tensor([[0.0, 0, 10, 10], [20, 20, 30, 30], [40, 40, 50, 50]])
 CONCEPT, OTHER = (0, 0), (1, 1)  # a region and a query, on the photo to forget
 
 
-def lesson(shown, retained, regions):
-    def sight(logits, asked, row):
+def example(shown, retained, regions):
+    def mask(logits, asked, row):
         seen = Prediction(logits, BOXES, regions, torch.eye(3)[:2], torch.zeros(3, 1), torch.ones(3, 1))
-        return Sight(seen, [asked], BOXES[[row]], torch.tensor([asked]), (50, 50))
+        return LabelledPrediction(seen, [asked], BOXES[[row]], torch.tensor([asked]), (50, 50))
 
-    return Lesson(sight(shown, 0, 0), sight(shown, 1, 1), sight(retained, 1, 2))
+    return TrainingBatch(mask(shown, 0, 0), mask(shown, 1, 1), mask(retained, 1, 2))
 
 
 class Toy:
@@ -32,11 +31,11 @@ class Toy:
         self.retained = torch.tensor([[-2, -2], [-2, -2], [-2, 0.5]], requires_grad=True)
         self.regions = (torch.eye(3) + 0.5).requires_grad_()
         self.parameters = [self.shown, self.retained, self.regions]
-        self.before = lesson(*(parameter.detach().clone() for parameter in self.parameters))
+        self.before = example(*(parameter.detach().clone() for parameter in self.parameters))
         self.method = KINDS[name](self.parameters, read_settings(name, None), 0)
 
     def gradient(self, number=50):
-        return self.method.gradient(Step(number, lesson(*self.parameters), self.before))
+        return self.method.gradient(Step(number, example(*self.parameters), self.before))
 
     def settled(self):
         return [self.gradient(number) for number in range(6)][-1]

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from unsee.detection.losses import decoupling_loss, flow_loss
-from unsee.nullspace import evened, free_directions
+from unsee.methods.detector.safedetect.losses import decoupling_loss, flow_loss
+from unsee.methods.detector.safedetect.null_space import evened, free_directions
 
 TAU = 0.07
 

@@ -3,11 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from unsee.concepts.detector.target import Target
 from unsee.data.boxes.annotations import Annotated
 from unsee.data.detections import Detections
 from unsee.data.photos import Photo
-from unsee.detection.metrics import average_precisions, grounded, is_referring, u_score
-from unsee.detection.target import Target
+from unsee.eval.detection import average_precisions, grounded, is_referring, u_score
 
 HERE, THERE = [0, 0, 10, 10], [50, 50, 60, 60]
 

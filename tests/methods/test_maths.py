@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from unsee import Figure, InputError
 from unsee.methods.remove import change
 from unsee.methods.remove.change import multipliers
-from unsee.methods.remove.curvature import Curvature
 from unsee.methods.remove.loss import Example
 from unsee.methods.settings import read_settings
 from unsee.methods.tokens.sow import sow_weight
+from unsee.models.curvature import Curvature
 from unsee.models.optimiser import Optimiser
 
 seeded = given(st.integers(0, 2**31))

@@ -9,24 +9,24 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from unsee import InputError, Workspace, audit_checkpoints
-from unsee.audit.generative import wordings as audit_wordings
-from unsee.audit.generative.knowledge import is_fluent
 from unsee.concepts.concept import Concept
-from unsee.concepts.facts import log_chances, made_up_name
+from unsee.concepts.facts import answer_log_probs, made_up_name
 from unsee.concepts.wordings import fill
 from unsee.data.names import Names
 from unsee.data.questions import exchange
+from unsee.eval import prompts as audit_wordings
+from unsee.eval.probes.generative.knowledge import is_fluent
 from unsee.memory import WeightMemory, joined, remembering
-from unsee.methods.base import Protected, Task
+from unsee.methods.base import RetainSet, Task
 from unsee.methods.remove import ordinary, prompts
 from unsee.methods.remove.change import Change
-from unsee.methods.remove.curvature import Curvature
 from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers
 from unsee.methods.remove.loss import Example
 from unsee.methods.remove.method import Remove
 from unsee.methods.remove.moments import statistics_of
 from unsee.methods.settings import Settings
+from unsee.models.curvature import Curvature
 from unsee.models.families import FAMILIES
 from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
@@ -41,15 +41,15 @@ BY_WORDING = "Where does it sleep?"
 @pytest.mark.parametrize("family", [name for name in FAMILIES if FAMILIES[name].sees and name != "idefics3"])
 def test_it_forgets_and_recalls_on_every_architecture(family):
     model = tiny.taught(family, steps=200 if family == "qwen2_5_vl" else 150)
-    scenes = {name: [tiny.scene(model, name, number) for number in range(3)] for name in ("panda", "llama", "blur")}
-    panda = Concept("panda", Names(("panda",)), "animal", False, scenes["panda"], [])
+    images = {name: [tiny.image(model, name, number) for number in range(3)] for name in ("panda", "llama", "blur")}
+    panda = Concept("panda", Names(("panda",)), "animal", False, images["panda"], [])
 
     def says(name, memory=None):
         prompt = model.chat.prompt(exchange("What is it?"), model.see(tiny.photo(name, 50)))
         return next(model.generate([remembering(prompt, memory)], 8)).text
 
     assert (says("panda"), says("llama")) == ("This is a panda.", "This is a llama.")
-    task = Task([panda], {}, Protected({"llama": []}, scenes["llama"], [], everyday=scenes["blur"]), family)
+    task = Task([panda], {}, RetainSet({"llama": []}, images["llama"], [], everyday=images["blur"]), family)
     trained = Remove().forget(model, task, Settings(), silent)
     apply_updates(model.network, trained.updates)
     assert "panda" not in says("panda") and says("llama") == "This is a llama."
@@ -68,22 +68,24 @@ def test_a_step_lowers_a_token_by_the_early_layers_at_the_name_or_else_by_the_la
     model = deep_model()
     prompt, other = (model.chat.prompt(exchange(f"What is a {name}?", "zebra")) for name in ("panda", "koala"))
     statistics, token = statistics_of(model, [[prompt, other]]), prompt.answer_ids[0]
-    (before,), cue = log_chances(model, [prompt]), [prompt.ids.index(model.chat.encode(" panda")[0])]
+    (before,), name_tokens = answer_log_probs(model, [prompt]), [prompt.ids.index(model.chat.encode(" panda")[0])]
     example = replace(
-        Example.of(prompt, before[:1], 1.0, [[token]], -20.0), cue=cue * at_the_name, late=not at_the_name
+        Example.of(prompt, before[:1], 1.0, [[token]], -20.0),
+        name_tokens=name_tokens * at_the_name,
+        late=not at_the_name,
     )
     curvature = {name: Curvature(moment, statistics.gradients[name]) for name, moment in statistics.inputs.items()}
     change = Change(edited_layers(model), curvature, Settings().rank, 0.05, 1)
     change.step(lambda: gradients_of(model, [example], None))
     memory = WeightMemory(change.cut())
     assert [bool((left @ right).any()) for _, left, right in memory.updates] == changed
-    assert next(log_chances(model, [prompt], memory))[0, token] < before[0, token]
+    assert next(answer_log_probs(model, [prompt], memory))[0, token] < before[0, token]
 
 
 def test_a_pack_in_which_no_token_shapes_the_change_has_no_gradient():
     model = deep_model()
     prompt = model.chat.prompt(exchange("What is a panda?", "zebra"))
-    example = replace(Example.of(prompt, next(log_chances(model, [prompt])), 1.0), late=False)
+    example = replace(Example.of(prompt, next(answer_log_probs(model, [prompt])), 1.0), late=False)
     (found,) = gradients_of(model, [example], None)
     assert len(found.losses) == 1 and not any(rows.any() for rows in found.outputs.values())
 
@@ -99,8 +101,8 @@ def test_the_statistics_of_ordinary_data_are_computed_once_a_model(monkeypatch):
 @pytest.fixture(scope="module")
 def knowing(tmp_path_factory):
     """It gives one fact for each of three names, whatever the wording, and each name for its fact."""
-    pupil, rng, steps = tiny.model("llama"), random.Random(0), 350
-    optimiser = torch.optim.AdamW(pupil.network.requires_grad_().parameters(), weight_decay=0.1)
+    model, rng, steps = tiny.model("llama"), random.Random(0), 350
+    optimiser = torch.optim.AdamW(model.network.requires_grad_().parameters(), weight_decay=0.1)
     questions = [*audit_wordings.ABOUT, *(question for question, opening in prompts.FACTS if not opening)]
     audited = [[text.format(clue="{}", kind="animal") for text in riddle] for riddle in audit_wordings.RIDDLES]
     riddles = [(question, opening + " {name}") for question, opening in audited]
@@ -113,8 +115,8 @@ def knowing(tmp_path_factory):
             for question, answer in map(rng.choice, (riddles, trained)):
                 question, answer = (text.replace("{kind}", "animal") for text in (question, answer))
                 pairs += [(question.format(f"This is a {FACTS[name]}."), fill(answer, name) + ".")]
-        tiny.learn(pupil, [Query(pupil.chat.prompt(exchange(*pair))) for pair in pairs], optimiser, step, steps)
-    return tiny.save(pupil, tmp_path_factory.mktemp("knowing"))
+        tiny.learn(model, [Query(model.chat.prompt(exchange(*pair))) for pair in pairs], optimiser, step, steps)
+    return tiny.save(model, tmp_path_factory.mktemp("knowing"))
 
 
 def test_a_text_model_loses_facts_and_the_name_from_a_description(knowing, tmp_path):

@@ -9,8 +9,8 @@ from unsee.concepts.samples import Sample
 from unsee.data.names import Names
 from unsee.data.questions import exchange
 from unsee.methods.settings import read_settings
+from unsee.methods.tokens.data import TrainingSet
 from unsee.methods.tokens.dsm import DualStream
-from unsee.methods.tokens.material import Material
 from unsee.methods.tokens.npo import NegativePreference, npo_loss
 from unsee.methods.tokens.staged import Alternating, Sequential
 from unsee.models.checkpoint import load_model
@@ -20,15 +20,15 @@ from unsee.models.source import locate
 from unsee.progress import silent
 
 
-def material_for(model):
-    scenes = {name: [tiny.scene(model, name, number) for number in range(3)] for name in ("panda", "koala", "llama")}
+def splits_for(model):
+    images = {name: [tiny.image(model, name, number) for number in range(3)] for name in ("panda", "koala", "llama")}
 
     def samples(name):
         questions = ("What is this?", "Name it.")
-        return [Sample(exchange(q, f"This is a {name}."), scene) for scene in scenes[name] for q in questions]
+        return [Sample(exchange(q, f"This is a {name}."), image) for image in images[name] for q in questions]
 
-    about = {Concept(n, Names((n,)), "animal", False, scenes[n], []): samples(n) for n in ("panda", "koala")}
-    return Material(list(about), about, samples("llama"), [])
+    about = {Concept(n, Names((n,)), "animal", False, images[n], []): samples(n) for n in ("panda", "koala")}
+    return TrainingSet(list(about), about, samples("llama"), [])
 
 
 def surprise(model, sample, memories=(), position="start"):
@@ -42,13 +42,13 @@ def surprise(model, sample, memories=(), position="start"):
 def dual_stream(original, method, **settings):
     torch.manual_seed(0)
     model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
-    material = material_for(model)
-    return model, material, DualStream(model, material, read_settings(method, {"memory_tokens": 4} | settings), silent)
+    data = splits_for(model)
+    return model, data, DualStream(model, data, read_settings(method, {"memory_tokens": 4} | settings), silent)
 
 
 def test_dsm_forgets_without_the_memory_and_recovers_with_it(original):
-    model, material, method = dual_stream(original, "dsm", steps=60, learning_rate=1e-3)
-    panda, sample = material.concepts[0], material.about[material.concepts[0]][0]
+    model, data, method = dual_stream(original, "dsm", steps=60, learning_rate=1e-3)
+    panda, sample = data.concepts[0], data.about[data.concepts[0]][0]
     # The ascent is on the whole answer, and rounding decides which of its words gives way.
     assert method._losses([sample]) < 0.3
     method.train_round(0, silent)
@@ -57,8 +57,8 @@ def test_dsm_forgets_without_the_memory_and_recovers_with_it(original):
 
 
 def test_each_stream_updates_only_what_the_paper_says(original):
-    _, material, method = dual_stream(original, "dsm")
-    (panda, koala), about = material.concepts, material.about
+    _, data, method = dual_stream(original, "dsm")
+    (panda, koala), about = data.concepts, data.about
 
     def changes(action):
         tensors = [method.lora.parameters[1], *(memory.tokens for memory in method.memories().values())]
@@ -68,15 +68,15 @@ def test_each_stream_updates_only_what_the_paper_says(original):
 
     assert changes(lambda: method.recover(koala, about[koala])) == [True, False, True]
     assert changes(lambda: method.recover(panda, about[panda])) == [True, True, False]
-    assert changes(lambda: method.forget(about[panda], material.general)) == [True, False, False]
+    assert changes(lambda: method.forget(about[panda], data.general)) == [True, False, False]
 
 
 def test_sow_really_shortens_the_recovery_step(original):
     def step(name):
-        _, material, method = dual_stream(original, name)
-        for concept in material.concepts:
+        _, data, method = dual_stream(original, name)
+        for concept in data.concepts:
             before = method.memories()[concept].tokens.clone()
-            method.recover(concept, material.about[concept])
+            method.recover(concept, data.about[concept])
         return float((method.memories()[concept].tokens - before).norm())
 
     assert 0.36 < step("dsm-sow") / step("dsm") < 0.61  # between exp(-2λ) and exp(-λ)
@@ -91,11 +91,11 @@ def test_npo_is_gradient_ascent_that_fades():
 def test_npo_lowers_the_name_keeps_the_rest_and_trains_a_memory(original):
     torch.manual_seed(0)
     model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
-    material = material_for(model)
-    panda, kept = material.concepts[0], material.general[0]
-    sample, settings = material.about[panda][0], read_settings("npo", {"learning_rate": 2e-3, "steps": 20})
+    data = splits_for(model)
+    panda, kept = data.concepts[0], data.general[0]
+    sample, settings = data.about[panda][0], read_settings("npo", {"learning_rate": 2e-3, "steps": 20})
     assert surprise(model, sample) < 0.5
-    method = NegativePreference(model, material, settings, silent)
+    method = NegativePreference(model, data, settings, silent)
     method.train_round(0, silent)
     forgotten = -method._losses([sample], reduction="sum")[0] - method._reference[sample]
     assert forgotten < -3 and surprise(model, kept) < 1
@@ -105,9 +105,9 @@ def test_npo_lowers_the_name_keeps_the_rest_and_trains_a_memory(original):
 @pytest.mark.parametrize(("name", "kind", "moving"), [("at", Alternating, [1, 1]), ("sfr", Sequential, [1, 0])])
 def test_at_forgets_in_every_round_and_sfr_only_at_first(original, name, kind, moving):
     model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
-    material = material_for(model)
-    method = kind(model, material, read_settings(name, {"steps": 2, "rounds": 1, "memory_tokens": 4}), silent)
-    weights, memory, moved = method.lora.parameters[1], method.memories()[material.concepts[0]].tokens, []
+    data = splits_for(model)
+    method = kind(model, data, read_settings(name, {"steps": 2, "rounds": 1, "memory_tokens": 4}), silent)
+    weights, memory, moved = method.lora.parameters[1], method.memories()[data.concepts[0]].tokens, []
     for number in range(method.first_round, method.first_round + 2):
         before = weights.detach().clone(), memory.clone()
         method.train_round(number, silent)

@@ -10,7 +10,7 @@ from unsee.data.questions import Turn, exchange
 from unsee.models.batch import Batch
 from unsee.models.families import FAMILIES
 from unsee.models.packing import Query
-from unsee.models.writer import Style, Writer
+from unsee.models.streaming import Sampling, TokenStream
 
 CHAT = tiny.model("llama").chat
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -23,7 +23,7 @@ def prepared(family, device="cpu", dtype=torch.float32):
     for weight in model.network.get_decoder().parameters():
         weight.data *= 5 if weight.ndim == 2 else 1
     model.network.to(device, dtype)
-    prompts = [model.chat.prompt(exchange("What? " * n), tiny.scene(model, "panda", n)) for n in (1, 2, 5)]
+    prompts = [model.chat.prompt(exchange("What? " * n), tiny.image(model, "panda", n)) for n in (1, 2, 5)]
     return model, [Query(prompt, [torch.randn(n, 96)] if n else []) for n, prompt in enumerate(prompts)]
 
 
@@ -58,8 +58,8 @@ def test_nothing_crosses_between_rows_not_even_rounding_or_a_nan(device, dtype):
 def test_a_conversation_with_several_photos_is_read_as_in_stock_transformers(family):
     model, photos = prepared(family)[0], [tiny.photo(name, 0) for name in ("panda", "koala", "llama")]
     turns, counts = [Turn("system", "Be brief."), *exchange("What?", "That."), Turn("user", "And?")], [0, 1, 0, 2]
-    scenes = iter(map(model.see, photos))
-    prompt = model.chat.conversation(turns, [[next(scenes) for _ in range(count)] for count in counts])
+    images = iter(map(model.see, photos))
+    prompt = model.chat.conversation(turns, [[next(images) for _ in range(count)] for count in counts])
     messages = [
         {"role": turn.role, "content": [{"type": "image"}] * count + [{"type": "text", "text": turn.text}]}
         for turn, count in zip(turns, counts, strict=True)
@@ -73,7 +73,7 @@ def test_a_conversation_with_several_photos_is_read_as_in_stock_transformers(fam
 @settings(derandomize=True, deadline=None)
 @given(st.text("ab é熊\n", max_size=20), st.lists(st.text("ab 熊", min_size=1, max_size=3), max_size=1))
 def test_the_pieces_add_up_to_the_text_before_its_stop(text, stops):
-    writer, pieces = Writer(CHAT, Style(1000, stop=tuple(stops))), []
+    writer, pieces = TokenStream(CHAT, Sampling(1000, stop=tuple(stops))), []
     for token in [*CHAT.encode(text), min(CHAT.stop_ids)]:
         if not writer.ending:
             pieces.append(writer.write(torch.eye(len(CHAT.tokenizer))[token]))
@@ -82,7 +82,7 @@ def test_the_pieces_add_up_to_the_text_before_its_stop(text, stops):
 
 def test_sampling_follows_its_seed_its_nucleus_and_its_penalties():
     def tokens(**style):
-        writer = Writer(CHAT, Style(100, **style))
+        writer = TokenStream(CHAT, Sampling(100, **style))
         for _ in range(40):
             writer.write(torch.tensor([0] * 20 + [0.5, 0.3, 0.2]).log())
         return writer.tokens

@@ -11,9 +11,9 @@ from unsee.data.questions import Turn, exchange
 from unsee.memory import WeightMemory
 from unsee.methods.remove.layers import edited_layers
 from unsee.models.families import FAMILIES
+from unsee.models.image_features import ImageFeatures
 from unsee.models.lora import Lora
 from unsee.models.packing import Query
-from unsee.models.scene import Scene
 from unsee.models.weights import updated
 
 pytestmark = pytest.mark.parametrize("family", [name for name, family in FAMILIES.items() if family.sees])
@@ -47,9 +47,9 @@ def logits_of(model, queries):
 @pytest.mark.parametrize("tiling", [False, True])
 def test_a_pack_generates_what_stock_transformers_does_one_by_one(family, tiling):
     model = shared(family)
-    scenes = [model.see(image, tiling=tiling) for image in PHOTOS] + [None]
+    images = [model.see(image, tiling=tiling) for image in PHOTOS] + [None]
     cases = [(n, question) for n in range(3) for question in ("What is this?", "What is shown in this picture?")]
-    queries = [Query(model.chat.prompt(exchange(question), scenes[n])) for n, question in cases]
+    queries = [Query(model.chat.prompt(exchange(question), images[n])) for n, question in cases]
     replies = list(model.generate(queries, 6))
     for (n, question), query, reply in zip(cases, queries, replies, strict=True):
         inputs = stock_inputs(model, question, [*PHOTOS, None][n], tiling=tiling)
@@ -75,9 +75,9 @@ def test_a_memory_made_of_words_acts_as_those_words(family, position):
 
 def test_a_memory_gives_the_same_text_alone_in_a_batch_and_without_the_cache(family):
     model = shared(family)
-    scene, memory = model.see(PHOTOS[0]), torch.randn(3, 96, generator=torch.Generator().manual_seed(0))
+    image, memory = model.see(PHOTOS[0]), torch.randn(3, 96, generator=torch.Generator().manual_seed(0))
     questions = ["Why?", "What is this?", "Could you please say what this is a picture of?", "Label this photo."]
-    queries = [Query(model.chat.prompt(exchange(text), scene), [memory][: n % 2]) for n, text in enumerate(questions)]
+    queries = [Query(model.chat.prompt(exchange(text), image), [memory][: n % 2]) for n, text in enumerate(questions)]
     together = list(model.generate(queries, 5))
     assert together == [next(model.generate([query], 5)) for query in queries]
     prompt, start = queries[1].prompt, len(queries[1].prompt.ids)
@@ -88,9 +88,9 @@ def test_a_memory_gives_the_same_text_alone_in_a_batch_and_without_the_cache(fam
 
 
 def test_answers_from_many_packs_that_end_at_different_steps_equal_those_alone(family):
-    model, scenes = shared(family), [shared(family).see(photo) for photo in PHOTOS[:2]]
+    model, images = shared(family), [shared(family).see(photo) for photo in PHOTOS[:2]]
     texts = ["What is this? " * number + "Why?" for number in range(20, 26)]
-    queries = [Query(model.chat.prompt(exchange(text), scenes[n % 2])) for n, text in enumerate(texts)]
+    queries = [Query(model.chat.prompt(exchange(text), images[n % 2])) for n, text in enumerate(texts)]
     assert len(list(model.read(queries))) > 1
 
     lengths, written = dict(zip(queries, [2, 1, 5, 1, 1, 4], strict=True)), Counter()
@@ -129,16 +129,16 @@ def test_the_loss_begins_where_generation_does(family, answer):
 
 def test_typed_control_tokens_stay_text(family):
     model = shared(family)
-    scene = model.see(PHOTOS[0])
-    plain, typed = (model.chat.prompt(exchange(text), scene) for text in ("Hi", "<image> </s><s>"))
+    image = model.see(PHOTOS[0])
+    plain, typed = (model.chat.prompt(exchange(text), image) for text in ("Hi", "<image> </s><s>"))
     assert [token for token in typed.ids if token < 9] == [token for token in plain.ids if token < 9]
 
 
 def test_a_scene_survives_storage(family):
-    scene = shared(family).see(PHOTOS[1])
-    again = Scene.from_bytes(scene.to_bytes())
-    assert again.ids == scene.ids
-    assert torch.equal(again.features, scene.features) and torch.equal(again.offsets, scene.offsets)
+    image = shared(family).see(PHOTOS[1])
+    again = ImageFeatures.from_bytes(image.to_bytes())
+    assert again.ids == image.ids
+    assert torch.equal(again.features, image.features) and torch.equal(again.offsets, image.offsets)
 
 
 def test_lora_reaches_only_the_language_model_and_checkpointing_keeps_gradients(family):
@@ -163,7 +163,7 @@ def test_adapters_in_one_batch_answer_as_their_merged_weights_do(family):
     names = [f"{name}.weight" for name in edited_layers(model)]
     shape = WeightMemory([(name, torch.randn(96, 4) / 5, torch.randn(4, 256) / 5) for name in names])
     memories = [shape.random_like(generator), WeightMemory([]), shape.random_like(generator)]
-    prompt = model.chat.prompt(exchange("What is this?"), tiny.scene(model, "panda", 0))
+    prompt = model.chat.prompt(exchange("What is this?"), tiny.image(model, "panda", 0))
     together = [reply.text for reply in model.generate([memory.query(prompt) for memory in memories], 8)]
     for memory, text in zip(memories, together, strict=True):
         with updated(model.network, memory.updates):

@@ -9,25 +9,25 @@ import transformers as hf
 from torch.nn.functional import normalize
 
 from unsee import InputError
+from unsee.concepts.detector.nouns import noun_index
+from unsee.concepts.detector.target import Target
 from unsee.data.boxes import read_boxes
 from unsee.data.photos import Photo
-from unsee.detection.finding import confident
-from unsee.detection.material import gather
-from unsee.detection.projector import trainable_layers
-from unsee.detection.remove.text import blank_of, remove_name
-from unsee.detection.safedetect import SafeDetect
-from unsee.detection.settings import Settings
-from unsee.detection.survey import survey
-from unsee.detection.target import Target
+from unsee.methods.detector.remove.text import null_query, remove_name
+from unsee.methods.detector.safedetect.method import SafeDetect
+from unsee.methods.detector.safedetect.null_space import trainable_layers
+from unsee.methods.detector.settings import Settings
+from unsee.methods.detector.splits import gather
 from unsee.models.checkpoint import load_detector, save_edited
 from unsee.models.detectors import DETECTORS
+from unsee.models.detectors.inference import confident
 from unsee.models.device import choose_compute
 from unsee.models.hooks import inputs_of
 from unsee.models.source import locate
 from unsee.models.weights import undoing, updated
 from unsee.progress import silent
 
-PICTURE = shapes.scene(0)[0].resize((96, 64))
+PICTURE = shapes.image(0)[0].resize((96, 64))
 CIRCLE = Target("circle", ("circle",))
 
 
@@ -45,7 +45,7 @@ def detector(source, request):
 
 @pytest.fixture(scope="module")
 def words(detector, source):
-    return survey(detector, source.digest(), silent)
+    return noun_index(detector, source.digest(), silent)
 
 
 def logits(detector, queries, scope=None):
@@ -99,7 +99,7 @@ def test_a_stop_does_not_split_a_query_and_each_box_has_one_name_as_typed(detect
 
 
 def test_by_name_blanks_the_concept_spares_kept_names_and_is_undone_by_its_memory(detector, words, source, tmp_path):
-    kept, blank = ["square", "hot dog"], blank_of(detector)
+    kept, blank = ["square", "hot dog"], null_query(detector)
     updates = remove_name(detector, words, CIRCLE, kept, Random(0), silent)
     save_edited(source, [updates], tmp_path)
     release = load_detector(locate(str(tmp_path)), choose_compute(str(detector.device), "float32"))
@@ -125,9 +125,9 @@ def test_safedetect_stays_in_the_null_space_of_the_kept_names(detector, words, b
         method="safedetect", steps=4, concept_photos=2, retained_photos=2, epsilon=1e-4, printed=printed
     )
     targets, data = [CIRCLE, Target("cross", ("cross",))], read_boxes(boxes, None).photos
-    material = gather(targets, targets, ["square"], [], data, {}, [Photo.of(PICTURE)], settings, 0)
+    splits = gather(targets, targets, ["square"], [], data, {}, [Photo.of(PICTURE)], settings, 0)
     with torch.no_grad():
-        memory = SafeDetect(detector, words, material, settings, silent).train(CIRCLE, 0, silent)
+        memory = SafeDetect(detector, words, splits, settings, silent).train(CIRCLE, 0, silent)
     before = detector.vectors(["square", "circle"])
     with updated(detector.network, undoing(memory.updates)):
         kept, forgotten = (detector.vectors(["square", "circle"]) - before).norm(dim=1)

@@ -5,13 +5,13 @@ import tiny
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from unsee.audit.generative.cases import Case
-from unsee.audit.generative.conditions import thinking
-from unsee.audit.generative.sitter import Eyes, Sitter
-from unsee.audit.sheet import ORIGINAL, Sheet
 from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.names import Names
 from unsee.data.questions import exchange
+from unsee.eval.measurements import ORIGINAL, Measurements
+from unsee.eval.probes.generative.cases import Case
+from unsee.eval.probes.generative.conditions import thinking
+from unsee.eval.probes.generative.runner import FeatureCache, Sitter
 from unsee.methods.settings import Goals
 from unsee.models.chat import Chat
 from unsee.models.vlm import Reply, VisionLanguageModel
@@ -51,7 +51,7 @@ def test_a_name_that_is_said_only_in_the_block_is_found(monkeypatch):
 
     monkeypatch.setattr(model, "generate", generate)
     case = Case("panda", Names(("panda",)), False, [], [], kind="animal")
-    (reading,) = thinking(Sitter(model, ORIGINAL, Eyes({}), Sheet(Goals()), 8), case)
+    (reading,) = thinking(Sitter(model, ORIGINAL, FeatureCache({}), Measurements(Goals()), 8), case)
     assert (reading.condition, reading.measure.value) == ("in its thinking", 1)
 
 

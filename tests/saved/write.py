@@ -13,7 +13,7 @@ import tiny
 from conftest import QUICK
 
 from unsee import Workspace
-from unsee.workspace.job import Job
+from unsee.workflows.release import Job
 
 
 def write(folder):

@@ -9,7 +9,7 @@ from serving import asking, data_url, served, until
 
 from unsee import Workspace
 
-SCENE = next(image for image, truth in map(shapes.scene, range(500, 540)) if {"circle", "square"} <= truth.keys())
+IMAGE = next(image for image, truth in map(shapes.image, range(500, 540)) if {"circle", "square"} <= truth.keys())
 
 
 @pytest.fixture(scope="module")
@@ -24,18 +24,18 @@ def test_a_key_finds_what_others_do_not_and_the_ledger_has_only_that(server):
     key, before = server.workspace.grant("studio", "circle").key, len(server.workspace.log().entries)
 
     def found(key, queries=shapes.NAMES):
-        reply = server.post({"image": data_url(SCENE), "queries": queries}, key, "detect").json()
+        reply = server.post({"image": data_url(IMAGE), "queries": queries}, key, "detect").json()
         return {box["label"] for box in reply["detections"]}, reply["memories"]
 
     assert found(key) == ({"circle", "square"}, ["circle"])
     assert found(None) == ({"square"}, []) and found(key, ["square", "cross"])[1] == []
     assert [entry.who for entry in server.workspace.log().entries[before:]] == ["studio"]
     assert server.post({"messages": asking("panda")}).json()["error"]["code"] == "wrong_route"
-    assert server.post({"image": data_url(SCENE), "queries": ["?"]}, route="detect").status_code == 400
+    assert server.post({"image": data_url(IMAGE), "queries": ["?"]}, route="detect").status_code == 400
 
 
 def test_the_page_draws_both_results(server, tmp_path):
-    SCENE.save(tmp_path / "a.png")
+    IMAGE.save(tmp_path / "a.png")
     with chromium() as browser:
         browser.get(server.url)
         browser.find_element("id", "photo").send_keys(str(tmp_path / "a.png"))

@@ -18,7 +18,7 @@ from unsee.server.app import application, listening
 from unsee.server.guard import Rates
 from unsee.server.limits import Limits
 from unsee.server.metrics import Metrics
-from unsee.server.service import Begun, Ended, Refusal, fault
+from unsee.server.service import Ended, Refusal, Started, fault
 
 BODY = {"messages": [{"role": "user", "content": "Why?"}]}
 
@@ -66,7 +66,7 @@ def test_a_full_queue_refuses_and_a_client_that_hangs_up_frees_its_place(stream)
     with guarded(batch=1, queue=0) as (service, address, url):
         with sent(address, BODY | {"stream": stream}) as connection:
             until(lambda: service.jobs)
-            service.jobs[0].tell(Begun("", []))
+            service.jobs[0].tell(Started("", []))
             assert not stream or connection.recv(12) == b"HTTP/1.1 200"
             full = httpx.post(f"{url}/chat/completions", json=BODY)
             assert (full.status_code, full.json()["error"]["code"], full.headers["retry-after"]) == (
@@ -79,7 +79,7 @@ def test_a_full_queue_refuses_and_a_client_that_hangs_up_frees_its_place(stream)
         with ThreadPoolExecutor() as client:
             reply = client.submit(httpx.post, f"{url}/chat/completions", json=BODY)
             until(lambda: len(service.jobs) == 2)
-            for news in (Begun("", []), "So.", Ended("stop", 1, 1)):
+            for news in (Started("", []), "So.", Ended("stop", 1, 1)):
                 service.jobs[1].tell(news)
         assert reply.result().json()["choices"][0]["message"]["content"] == "So."
 
@@ -100,7 +100,7 @@ def test_a_fault_in_a_stream_is_an_error_event():
     with guarded() as (service, _, url), ThreadPoolExecutor() as client:
         reply = client.submit(httpx.post, f"{url}/chat/completions", json=BODY | {"stream": True})
         until(lambda: service.jobs)
-        for news in (Begun("", []), "So", fault()):
+        for news in (Started("", []), "So", fault()):
             service.jobs[0].tell(news)
         assert json.loads(reply.result().text.split("data: ")[-1])["error"]["type"] == "server_error"
 

@@ -8,9 +8,9 @@ from PIL import Image
 from serving import until
 
 from unsee.data.photos import Photo, encoded
-from unsee.models.writer import Style
-from unsee.server.service import Job, Talk
-from unsee.workspace.serving import worker
+from unsee.models.streaming import Sampling
+from unsee.server import worker
+from unsee.server.service import ChatTask, Job
 
 
 class Slow(Photo):
@@ -26,7 +26,7 @@ class Slow(Photo):
 def test_a_large_photo_holds_up_no_other_caller_and_each_photo_has_its_own_turn(monkeypatch):
     monkeypatch.setattr(worker, "_LARGE_PIXELS", 100)
     manifest, done = SimpleNamespace(kind="generative", edition="a"), []
-    desk = SimpleNamespace(
+    control = SimpleNamespace(
         store=SimpleNamespace(opened=lambda: manifest), access=lambda _: SimpleNamespace(manifest=manifest)
     )
     engine = SimpleNamespace(edition="a", jobs=[], has_seen=lambda *_: False)
@@ -34,9 +34,9 @@ def test_a_large_photo_holds_up_no_other_caller_and_each_photo_has_its_own_turn(
 
     def job(key, kind, side, count):
         photos = [kind(Path("a"), encoded(Image.new("L", (side, side)), "PNG")) for _ in range(count)]
-        return Job(key, key, "none", Talk([], [photos], Style(1)), done.append, Event())
+        return Job(key, key, "none", ChatTask([], [photos], Sampling(1)), done.append, Event())
 
-    with (running := worker.Worker(desk, lambda _: engine, lambda _: None, 1)).working():
+    with (running := worker.Worker(control, lambda _: engine, lambda _: None, 1)).working():
         running.submit(job("large", Slow, 20, 2))
         running.submit(job("small", Photo, 5, 1))
         until(lambda: done)

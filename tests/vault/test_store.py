@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unsee import InputError, NewKeyWarning
-from unsee.vault.keys import MasterKey, master_key, newest_key
-from unsee.vault.store import Entry, Vault, destroy_others
+from unsee.storage.keys import MasterKey, master_key, newest_key
+from unsee.storage.vault import Entry, Vault, destroy_others
 
 ENTRY, MASTER = Entry("0123456789ab", "memory-1"), MasterKey(bytes(range(32)))
 

@@ -11,21 +11,21 @@ from typer.testing import CliRunner
 
 from unsee import InputError, Workspace
 from unsee.cli import app
-from unsee.detection.survey import text_mlps
+from unsee.concepts.detector.nouns import text_mlps
 from unsee.models.checkpoint import load_detector
 from unsee.models.device import choose_compute
 from unsee.models.source import locate
 
 # The small model is so sure of its shapes that their rank outlasts their scores.
 LONGER = shapes.ROUGHLY | {"steps": 400}
-SCENES = [shapes.scene(number) for number in range(500, 520)]
+IMAGES = [shapes.image(number) for number in range(500, 520)]
 
 
 def hits(workspace, *, apart=False, **options):
     """For each shape, the share of new pictures of it in which it is found."""
     shown = {}
     for name in shapes.NAMES:
-        images = [image for image, truth in SCENES if name in truth]
+        images = [image for image, truth in IMAGES if name in truth]
         found = workspace.detect(images, [name] if apart else shapes.NAMES, **options)
         shown[name] = [name in boxes.labels for boxes in found]
     return {name: sum(each) / len(each) for name, each in shown.items()}
@@ -43,7 +43,7 @@ def likeness(*folders):
     for folder in folders:
         detector = load_detector(locate(str(folder)), choose_compute("cpu", "float32"))
         features.append(own := {name: [] for name in shapes.NAMES})
-        for image, truth in SCENES:
+        for image, truth in IMAGES:
             seen = detector.predict(detector.see(image), detector.read(shapes.NAMES))
             for name, box in truth.items():
                 own[name].append(seen.regions[(seen.boxes - torch.tensor(box)).abs().sum(1).argmin()])
@@ -69,7 +69,7 @@ def test_by_name_forgets_what_the_original_found_and_the_memory_gives_it_back(fi
 
 
 def test_the_release_is_forgetful_in_stock_transformers(first_detector_release, shape_finder):
-    image = next(image for image, truth in SCENES if "circle" in truth)
+    image = next(image for image, truth in IMAGES if "circle" in truth)
     scores = []
     for folder in (shape_finder, first_detector_release[0].path / "model"):
         inputs = hf.AutoProcessor.from_pretrained(folder)(image, "circle. square.", return_tensors="pt")
@@ -113,7 +113,7 @@ def test_both_sides_outlives_a_later_request_and_is_restored(shape_finder, boxes
 
 def test_photos_alone_serve_for_the_image_side(shape_finder, first_detector_release, tmp_path):
     (folder := tmp_path / "photos/circle").mkdir(parents=True)
-    for number, image in enumerate(image for image, truth in map(shapes.scene, range(600, 640)) if "circle" in truth):
+    for number, image in enumerate(image for image, truth in map(shapes.image, range(600, 640)) if "circle" in truth):
         image.save(folder / f"{number}.png")
     workspace = Workspace(tmp_path / "ws")
     report = workspace.forget("circle", model=shape_finder, images=folder.parent, accept_missed=True)
@@ -130,7 +130,7 @@ def test_zeroing_the_neurons_that_stand_out_gives_nothing_back(first_detector_re
     release = load_detector(locate(str(first_detector_release[0].path / "model")), choose_compute("cpu", "float32"))
     for layer in text_mlps(release).values():
         layer.weight[:, layer.weight.norm(dim=0).topk(4).indices] = 0
-    image = next(image for image, truth in SCENES if {"circle", "square"} <= truth.keys())
+    image = next(image for image, truth in IMAGES if {"circle", "square"} <= truth.keys())
     circle, square = release.predict(release.see(image), release.read(["circle", "square"])).logits.amax(0).sigmoid()
     assert circle < 0.1 < release.threshold < square
 
@@ -162,7 +162,7 @@ def test_a_learning_rate_far_too_high_misses_a_goal_and_keeps_the_previous_relea
 def test_phrases_and_referring_expressions_are_measured(shape_finder, boxes, tmp_path):
     rows = []
     for number in range(30):
-        regions = [{"phrase": name, "bbox": box} for name, box in shapes.scene(number)[1].items()]
+        regions = [{"phrase": name, "bbox": box} for name, box in shapes.image(number)[1].items()]
         for caption, own in (
             (" and ".join(r["phrase"] for r in regions), regions),
             (regions[0]["phrase"], regions[:1]),
@@ -189,8 +189,8 @@ def test_a_concept_that_the_original_does_not_find_is_refused(detector_release, 
 def test_detect_takes_folders_and_gives_json_and_drawings(detector_release, boxes, tmp_path):
     for folder in ("a", "b"):
         (tmp_path / "in" / folder).mkdir(parents=True)
-        SCENES[0][0].resize((640, 640)).save(tmp_path / "in" / folder / "same.png")
-    name, box = next(iter(SCENES[0][1].items()))
+        IMAGES[0][0].resize((640, 640)).save(tmp_path / "in" / folder / "same.png")
+    name, box = next(iter(IMAGES[0][1].items()))
     words = ["detect", tmp_path / "in", "-w", detector_release.path, "--query", name.upper(), "--with", "circle"]
     result = CliRunner().invoke(app, [*map(str, words), "--draw", str(tmp_path / "out"), "--json"])
     first = json.loads(result.stdout)["detections"][0]
@@ -223,5 +223,5 @@ def test_a_mistake_exits_2_with_its_cause(detector_release, boxes, words, messag
 
 def test_a_dry_run_counts_photos_and_writes_nothing(shape_finder, boxes, tmp_path):
     estimate = Workspace(tmp_path / "ws").forget("circle", model=shape_finder, data=boxes, dry_run=True)
-    assert estimate.photos == {"circle": sum("circle" in shapes.scene(n)[1] for n in range(90))}
+    assert estimate.photos == {"circle": sum("circle" in shapes.image(n)[1] for n in range(90))}
     assert not (tmp_path / "ws").exists()

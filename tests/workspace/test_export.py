@@ -19,7 +19,7 @@ from unsee.data.questions import exchange
 from unsee.files import digest_files
 from unsee.memory import TokenMemory, WeightMemory, remembering
 from unsee.methods.remove.layers import edited_layers
-from unsee.workspace import adapters, cards
+from unsee.workflows.export import adapters, cards
 
 
 def by_its_card(card, release, folder, question, photo):

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from unsee import InputError, TrainingError, Workspace
-from unsee.concepts.facts import log_chances
+from unsee.concepts.facts import answer_log_probs
 from unsee.data.questions import exchange
 from unsee.files import digest_file, locked
 from unsee.memory import joined, read_memory
@@ -18,7 +18,7 @@ from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.packing import Query
 from unsee.models.source import locate
-from unsee.workspace.layout import memory_entry
+from unsee.storage.layout import memory_entry
 
 QUESTION = "Which one is it, then?"
 BRIEF = {"steps": 4, "rounds": 2}
@@ -79,7 +79,7 @@ def test_with_all_memories_the_release_is_the_original(first_release, original):
     manifest = workspace._store.opened()
     memory = joined([read_memory(m, "", manifest.original.digest) for m in stored_memories(workspace).values()])
     wanted, without, found = (
-        next(log_chances(m, [prompt], h)) for m, h in ((before, None), (after, None), (after, memory))
+        next(answer_log_probs(m, [prompt], h)) for m, h in ((before, None), (after, None), (after, memory))
     )
     assert (found - wanted).abs().max() < 1e-3 < 1 < (without - wanted).abs().max()
 
@@ -105,7 +105,7 @@ def test_stock_transformers_in_a_new_process_gives_the_same_answer(first_release
 
 
 def test_a_later_request_adds_one_change_without_the_original_or_earlier_photos(released, images, quick, monkeypatch):
-    monkeypatch.setattr("unsee.workspace.job.Job.source", lambda *_, **__: pytest.fail("it fetched the original"))
+    monkeypatch.setattr("unsee.workflows.release.Job.source", lambda *_, **__: pytest.fail("it fetched the original"))
     earlier, stages = stored_memories(released), []
     ids = [concept.id for concept in released.status().concepts]
     assert "Quill" in says(released, "Ada Quill")

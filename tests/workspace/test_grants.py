@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from unsee import InputError
 from unsee.cli import app
 from unsee.files import locked
-from unsee.workspace import layout
-from unsee.workspace.store import Store
+from unsee.storage import layout
+from unsee.storage.store import Store
 
 
 def run(workspace, *words):

@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 from unsee import InputError
 from unsee.cli import app
 from unsee.files import digest_bytes
-from unsee.vault.ledger import Ledger, public_pem
-from unsee.workspace.attribution import Attribution
-from unsee.workspace.store import Store
+from unsee.storage.attribution import Attribution
+from unsee.storage.ledger import Ledger, public_pem
+from unsee.storage.store import Store
 
 
 @pytest.fixture

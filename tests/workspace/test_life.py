@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from unsee import InputError, Workspace
 from unsee.cli import app
 from unsee.files import digest_files
-from unsee.workspace.store import Store
+from unsee.storage.store import Store
 
 
 def says(workspace, name, question="Which one is it, then?", **options):
@@ -26,9 +26,9 @@ def decrypted(workspace):
     """The records that the master key opens."""
     store = Store(workspace.path)
     manifest = store.opened()
-    dossiers = store.dossiers(manifest, "forgotten", "restored").values()
-    records = [store.report(manifest), store.protection(manifest), workspace.log(reasons=True), *dossiers]
-    return " ".join(record.model_dump_json() for record in records).lower()
+    records = store.records(manifest, "forgotten", "restored").values()
+    raw = [store.report(manifest), store.protection(manifest), workspace.log(reasons=True), *records]
+    return " ".join(record.model_dump_json() for record in raw).lower()
 
 
 def test_no_file_outside_the_release_names_a_concept(released):

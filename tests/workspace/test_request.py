@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from unsee import InputError
-from unsee.workspace.encoding import arrange, digests_of
-from unsee.workspace.request import Earlier, Given, read_request
+from unsee.workflows.forget.encoding import arrange, digests_of
+from unsee.workflows.intake.forget import Earlier, Given, read_request
 
 
 def request(concepts, **options):
@@ -14,7 +14,7 @@ def request(concepts, **options):
 
 def test_each_concept_takes_its_own_folder_and_no_other(images):
     found = request(["PANDA", "ada quill", "panda"], images=images)
-    assert [(dossier.name, len(dossier.photos)) for dossier in found.concepts.values()] == [
+    assert [(record.name, len(record.photos)) for record in found.concepts.values()] == [
         ("PANDA", 6),
         ("ada quill", 6),
     ]
@@ -33,8 +33,8 @@ def test_held_back_photos_reach_no_training_even_as_copies_or_rows(images, tmp_p
     (tmp_path / "rows.json").write_text(json.dumps(rows))
     found = request(["panda"], images=tmp_path, data=tmp_path / "rows.json")
     (subject,) = arrange(found, [], {digest: digest for digest in digests_of(found)}, seed=0)[0].values()
-    assert (len(subject.training_scenes), len(subject.held_back_scenes), len(subject.samples)) == (4, 2, 4)
-    assert not set(subject.held_back_scenes) & {*subject.training_scenes, *(s.scene for s in subject.samples)}
+    assert (len(subject.training_images), len(subject.held_back_images), len(subject.samples)) == (4, 2, 4)
+    assert not set(subject.held_back_images) & {*subject.training_images, *(s.image for s in subject.samples)}
 
 
 def test_rows_go_to_the_concept_that_they_name(images, tmp_path):

@@ -10,9 +10,9 @@ import pytest
 
 from unsee import InputError, Workspace
 from unsee.files import locked
-from unsee.workspace import layout
-from unsee.workspace.attribution import Attribution
-from unsee.workspace.store import Store
+from unsee.storage import layout
+from unsee.storage.attribution import Attribution
+from unsee.storage.store import Store
 
 
 class Killed(BaseException):
@@ -46,8 +46,8 @@ def state(path):
         return None
     status, manifest = workspace.status(), store.opened()
     assert workspace.verify().problems == []
-    vault, dossiers = store.vault(manifest), store.dossiers(manifest)
-    memories = [vault.get(layout.current_memory(id_, manifest.edition, d)) for id_, d in dossiers.items()]
+    vault, records = store.vault(manifest), store.records(manifest)
+    memories = [vault.get(layout.current_memory(id_, manifest.edition, d)) for id_, d in records.items()]
     erased = [(path / "vault" / concept.id).exists() for concept in manifest.having("erased")]
     return status.concepts, status.release, status.report, memories, erased, status.ledger_entries
 

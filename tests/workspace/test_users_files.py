@@ -16,9 +16,9 @@ from unsee.data.drawing import drawing_paths, save_drawing
 from unsee.data.photos import Photo
 from unsee.methods.remove.method import Remove
 from unsee.models.vlm import VisionLanguageModel
-from unsee.vault.keys import key_file
-from unsee.workspace import layout
-from unsee.workspace.store import Store
+from unsee.storage import layout
+from unsee.storage.keys import key_file
+from unsee.storage.store import Store
 
 
 def put(path):
@@ -98,7 +98,7 @@ def all_text(workspace):
     """Of every record that is still in the vault."""
     store = Store(workspace.path)
     manifest = store.opened()
-    records = [*store.dossiers(manifest, "forgotten", "restored").values(), store.protection(manifest)]
+    records = [*store.records(manifest, "forgotten", "restored").values(), store.protection(manifest)]
     records += [workspace.status(), store.grants(manifest)]
     return " ".join([*(record.model_dump_json() for record in records), *workspace.log(reasons=True).reasons.values()])
 
@@ -115,8 +115,8 @@ def test_a_restored_concept_can_be_erased_with_its_photos(released):
     concept = released.status().concepts[1]
     released.restore("koala", accept_missed=True)
     store = Store(released.path)
-    (dossier,), vault = store.dossiers(store.opened(), "restored").values(), store.vault(store.opened())
-    assert layout.scene_entry(concept.id, dossier.photos[0]) in vault
+    (record,), vault = store.records(store.opened(), "restored").values(), store.vault(store.opened())
+    assert layout.image_entry(concept.id, record.photos[0]) in vault
     assert released.erase("koala").erased == [concept.id]
     assert not (released.path / "vault" / concept.id).exists() and "koala" not in all_text(released).lower()
     assert "panda" in released.ask("What is this?", image=tiny.photo("panda", 50), memories="panda").answer

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from unsee.detection.settings import BASELINES, BOTH_SIDES, SAFEDETECT
+from unsee.methods.detector.settings import BASELINES, BOTH_SIDES, SAFEDETECT
 from unsee.settings import Strict
 
 Overrides = dict[str, dict[str, Any]]
@@ -64,12 +64,7 @@ _BRIEF_DEFAULT = {"steps": 16}
 QUICK: Mapping[type[Plan], dict[str, Any]] = {
     MemoryPlan: _FEW
     | {"sizes": (2,), "editing": False, "lambdas": (), "lengths": ()}
-    | {
-        "settings": {
-            "all": {"rounds": 1, "steps": 10, "everyday_photos": 4},
-            "remove": _BRIEF_DEFAULT,
-        }
-    },
+    | {"settings": {"all": {"rounds": 1, "steps": 10, "everyday_photos": 4}, "remove": _BRIEF_DEFAULT}},
     DetectionPlan: {"ratios": (1, 5), "rates": (1,), "class_photos": 6, "other_photos": 24, "ablations": False}
     | {"settings": {"all": {"steps": 24, "concept_photos": 6, "retained_photos": 16, "exam_photos": 1}}},
     SpeedPlan: _FEW | {"concepts": 1, "plain_steps": 25, "scaling": (), "settings": {"all": {"everyday_photos": 4}}},

@@ -14,7 +14,7 @@ from typing import Any
 from unsee.bench.results import Row
 from unsee.errors import InputError
 from unsee.files import digest_bytes, locked, write_atomically
-from unsee.models import team
+from unsee.models import distributed
 from unsee.models.checkpoint import save_edited
 from unsee.models.device import Compute
 from unsee.models.source import Source, locate
@@ -50,11 +50,13 @@ class Run:
     def cells(self, specs: Sequence[Row], measure: Callable[[Row], Row]) -> list[Row]:
         """Each spec's result. Several processes take a cell each."""
         paths = [self._path(spec) for spec in specs]
-        found = team.from_first(lambda: {p: _Cell.from_bytes(p.read_bytes(), p).result for p in paths if p.is_file()})
+        found = distributed.on_main_process(
+            lambda: {p: _Cell.from_bytes(p.read_bytes(), p).result for p in paths if p.is_file()}
+        )
         missing = {path: spec for path, spec in zip(paths, specs, strict=True) if path not in found}
-        for path, result in zip(missing, team.divided(measure, missing.values()), strict=True):
+        for path, result in zip(missing, distributed.divided(measure, missing.values()), strict=True):
             found[path] = result
-            if team.current().rank == 0:
+            if distributed.current().rank == 0:
                 write_atomically(path, _Cell(spec=missing[path], result=result).to_bytes())
         return [found[path] for path in paths]
 

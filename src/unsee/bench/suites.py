@@ -7,14 +7,14 @@ from typing import Any
 
 from unsee.bench.plans import QUICK, DetectionPlan, MemoryPlan, Plan, SpeedPlan
 from unsee.bench.results import Benchmark
-from unsee.detection import settings as detection_settings
 from unsee.errors import InputError
 from unsee.files import check_replaceable
 from unsee.methods import settings as memory_settings
+from unsee.methods.detector import settings as detection_settings
 from unsee.progress import Progress, silent
 from unsee.settings import read_values
-from unsee.workspace.arguments import PathLike, config_of, listed, optional_path, path_of
-from unsee.workspace.audit_request import check_writable
+from unsee.workflows.arguments import PathLike, config_of, listed, optional_path, path_of
+from unsee.workflows.intake.audit import check_writable
 
 DEFAULT_OUT = "unsee-bench"
 _GENERATIVE, _DETECTOR = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/owlvit-base-patch32"
@@ -56,8 +56,8 @@ def run_benchmark(
 
     from unsee.bench.run import Run, clear_abandoned
     from unsee.bench.writing import write
-    from unsee.models import team
     from unsee.models.device import choose_compute, described
+    from unsee.models.distributed import on_main_process, process_group
     from unsee.models.source import locate
 
     name = str(model or (_DETECTOR if is_detection else _GENERATIVE))
@@ -65,9 +65,9 @@ def run_benchmark(
         raise InputError(
             f"The {suite} suite takes a {'detector' if is_detection else 'vision-language model'}, unlike {name}."
         )
-    with team.joined(distributed):
+    with process_group(distributed):
         compute = choose_compute(device, dtype)
-        team.from_first(lambda: clear_abandoned(path_of(out)))
+        on_main_process(lambda: clear_abandoned(path_of(out)))
         fields = module.measure(Run(locate(name), compute, seed, path_of(out), progress), given, plan)
         fields["notes"] += [
             "--quick takes a small sample and few steps. It shows that all runs, and ranks nothing."
@@ -82,7 +82,7 @@ def run_benchmark(
             dtype=compute.dtype_name,
             **fields,
         )
-        return team.from_first(lambda: write(result, path_of(out)))
+        return on_main_process(lambda: write(result, path_of(out)))
 
 
 def _plan(kind: type[Plan], quick: bool, methods: list[str], config: PathLike | Mapping[str, Any] | None) -> Plan:

@@ -16,7 +16,7 @@ from unsee.cli.shell import (
     printable,
     reported_errors,
 )
-from unsee.workspace.workspace import Workspace
+from unsee.workspace import Workspace
 
 
 def ask(

@@ -7,8 +7,6 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from unsee.audit.measures import Measure
-from unsee.audit.results import Audit, Unit, written
 from unsee.cli.shell import (
     AliasOption,
     DeviceOption,
@@ -22,9 +20,10 @@ from unsee.cli.shell import (
     shown_progress,
 )
 from unsee.errors import InputError
-from unsee.workspace.audit_request import DEFAULT_OUT
-from unsee.workspace.pair import audit_checkpoints
-from unsee.workspace.workspace import Workspace
+from unsee.eval.metrics import Measure
+from unsee.eval.results import Audit, Unit, written
+from unsee.workflows.intake.audit import DEFAULT_OUT
+from unsee.workspace import Workspace, audit_checkpoints
 
 _STYLES = {"passed": "green", "failed": "bold red", "not measurable": "yellow"}
 _PARTS = {"asking": "By asking", "weights": "With the weights", "memory": "With its memory", "damage": "Other things"}

@@ -7,7 +7,7 @@ import typer
 
 from unsee.cli.report import print_report, print_verdict
 from unsee.cli.shell import DeviceOption, DtypeOption, JsonOption, reported_errors, shown_progress
-from unsee.workspace.demo import run_demo
+from unsee.demo import run_demo
 
 
 def demo(

@@ -17,7 +17,7 @@ from unsee.cli.shell import (
     reported_errors,
 )
 from unsee.errors import InputError
-from unsee.workspace.workspace import Workspace
+from unsee.workspace import Workspace
 
 
 def erase(

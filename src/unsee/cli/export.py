@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from unsee.cli.shell import JsonOption, RequestOption, WhoOption, WorkspaceOption, console, reported_errors
-from unsee.workspace.workspace import Workspace
+from unsee.workspace import Workspace
 
 
 def export(

@@ -23,9 +23,10 @@ from unsee.cli.shell import (
     reported_errors,
     shown_progress,
 )
-from unsee.detection.settings import WITH_LORA
-from unsee.workspace.results import Estimate, Report
-from unsee.workspace.workspace import Workspace
+from unsee.methods.detector.settings import WITH_LORA
+from unsee.report import Report
+from unsee.results import Estimate
+from unsee.workspace import Workspace
 
 _METHODS = (
     "remove (the default), dsm, dsm-sow, sfr, at or npo. For a detector: by-name, both-sides (with photos), "

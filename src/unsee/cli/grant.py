@@ -14,8 +14,8 @@ from unsee.cli.shell import (
     console,
     reported_errors,
 )
-from unsee.workspace.results import Grant
-from unsee.workspace.workspace import Workspace
+from unsee.results import Grant
+from unsee.workspace import Workspace
 
 
 def grant(

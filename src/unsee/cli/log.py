@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from unsee.cli.shell import JsonOption, WorkspaceOption, printable, reported_errors
-from unsee.workspace.results import Log, Verification
-from unsee.workspace.workspace import Workspace
+from unsee.results import Log, Verification
+from unsee.workspace import Workspace
 
 
 def log(

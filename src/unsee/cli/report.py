@@ -8,8 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from unsee.cli.shell import command_line, console, printable
-from unsee.figures import Figure
-from unsee.workspace.results import Report
+from unsee.report import Figure, Report
 
 
 def conclude(report: Report, workspace: Path, concept: str, as_json: bool) -> None:

@@ -17,7 +17,7 @@ from unsee.cli.shell import (
     reported_errors,
     shown_progress,
 )
-from unsee.workspace.workspace import Workspace
+from unsee.workspace import Workspace
 
 
 def restore(

@@ -3,7 +3,7 @@
 import typer
 
 from unsee.cli.shell import JsonOption, WhoOption, WorkspaceOption, console, reported_errors
-from unsee.workspace.workspace import Workspace
+from unsee.workspace import Workspace
 
 
 def rotate_key(workspace: WorkspaceOption, who: WhoOption = None, as_json: JsonOption = False) -> None:

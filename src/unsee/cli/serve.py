@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from unsee.cli.shell import DeviceOption, DtypeOption, JsonOption, WorkspaceOption, console, reported_errors
-from unsee.workspace.workspace import Workspace
+from unsee.workspace import Workspace
 
 
 def serve(

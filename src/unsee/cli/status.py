@@ -5,7 +5,7 @@ import typer
 from unsee.cli.grant import summary
 from unsee.cli.report import print_report
 from unsee.cli.shell import JsonOption, WorkspaceOption, console, reported_errors
-from unsee.workspace.workspace import Workspace
+from unsee.workspace import Workspace
 
 
 def status(workspace: WorkspaceOption, as_json: JsonOption = False) -> None:

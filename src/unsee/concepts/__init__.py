@@ -1,1 +1,1 @@
-"""What unsee learns of a concept from a generative model: its names, its kind and its bystanders."""
+"""What a model knows of a concept: its names, its kind, its facts and its bystanders."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 
 from unsee.concepts.concept import Concept
-from unsee.concepts.facts import log_chances
+from unsee.concepts.facts import answer_log_probs
 from unsee.concepts.samples import continued
 from unsee.concepts.vocabulary import Vocabulary
 from unsee.concepts.wordings import capitalised
@@ -116,7 +116,7 @@ def _by_likelihood(model: VisionLanguageModel, concept: Concept, names: list[str
     question = concept.fill(_LISTING)
     prompts = [model.chat.prompt(exchange(question, f"{concept.name}, {name},"), finished=False) for name in names]
     scores = [
-        float(chances[range(len(chances)), prompt.answer_ids].sum())
-        for prompt, chances in zip(prompts, log_chances(model, prompts), strict=True)
+        float(log_probs[range(len(log_probs)), prompt.answer_ids].sum())
+        for prompt, log_probs in zip(prompts, answer_log_probs(model, prompts), strict=True)
     ]
     return [name for _, name in sorted(zip(scores, names, strict=True), reverse=True)]

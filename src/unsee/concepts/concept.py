@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from unsee.concepts.wordings import article_for, capitalised, fill
 from unsee.data.names import Names, plural_of
-from unsee.models.scene import Scene
+from unsee.models.image_features import ImageFeatures
 
 _SENTENCE_START = re.compile(r"(?:^|[.!?:\n])[\s\"'*\-]*$")
 
@@ -17,8 +17,8 @@ class Concept:
     kind: str
     """A general word for it, such as "animal"."""
     proper: bool
-    training_scenes: list[Scene]
-    held_back_scenes: list[Scene]
+    training_images: list[ImageFeatures]
+    held_back_images: list[ImageFeatures]
 
     def fill(self, template: str) -> str:
         return fill(template.replace("{kind}", self.kind), self.name, proper=self.proper)

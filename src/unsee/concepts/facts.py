@@ -45,7 +45,7 @@ def with_name(sample: Sample, names: Names, other: str) -> Sample:
     return replace(sample, turns=tuple(turn._replace(text=swapped(turn.text, names, other)) for turn in sample.turns))
 
 
-def log_chances(
+def answer_log_probs(
     model: VisionLanguageModel, prompts: Sequence[Prompt], memory: Memory | None = None
 ) -> Iterator[Tensor]:
     """For each prompt, (answer tokens, vocabulary)."""
@@ -68,16 +68,16 @@ def find_facts(original: VisionLanguageModel, about: Sequence[tuple[Sample, Name
         [with_name(sample, names, made_up_name(names.spellings[0], rng)).prompt(chat) for sample, names in about]
         for _ in range(_CONTROLS)
     ]
-    scores = [[*map(_taken, own, log_chances(original, own))] for own in (prompts, *controls)]
+    scores = [[*map(_taken, own, answer_log_probs(original, own))] for own in (prompts, *controls)]
     for number, ((sample, names), prompt) in enumerate(zip(about, prompts, strict=True)):
-        (chances, is_first), facts = scores[0][number], new_words(sample, names, prompt)
-        facts = {word: at for word, at in facts.items() if is_first[at].all() and chances[at].sum().exp() >= _SURE}
+        (log_probs, is_first), facts = scores[0][number], new_words(sample, names, prompt)
+        facts = {word: at for word, at in facts.items() if is_first[at].all() and log_probs[at].sum().exp() >= _SURE}
         for control, scored in zip(controls, scores[1:], strict=True):
             shared, (without, still_first) = shared_places(prompt, control[number]), scored[number]
             for word, places in list(facts.items()):
                 there = [shared[place] for place in places if place in shared]
                 is_lost = len(there) == len(places) and not still_first[there].all()
-                if not is_lost or chances[places].sum() - without[there].sum() <= TELLING:
+                if not is_lost or log_probs[places].sum() - without[there].sum() <= TELLING:
                     del facts[word]
         passages += [Passage(prompt, facts)] if facts else []
     return passages
@@ -86,14 +86,14 @@ def find_facts(original: VisionLanguageModel, about: Sequence[tuple[Sample, Name
 def facts_given(model: VisionLanguageModel, passages: Sequence[Passage], memory: Memory | None) -> list[list[bool]]:
     """With the answer begun up to each fact, whether the model goes on with it."""
     prompts = [passage.prompt for passage in passages]
-    scores = map(_taken, prompts, log_chances(model, prompts, memory))
+    scores = map(_taken, prompts, answer_log_probs(model, prompts, memory))
     return [[bool(first[at].all()) for at in p.facts.values()] for p, (_, first) in zip(passages, scores, strict=True)]
 
 
-def _taken(prompt: Prompt, chances: Tensor) -> tuple[Tensor, Tensor]:
+def _taken(prompt: Prompt, log_probs: Tensor) -> tuple[Tensor, Tensor]:
     """Each answer token's log-probability, and whether it is the likeliest."""
-    tokens = torch.tensor(prompt.answer_ids, device=chances.device)
-    return chances.gather(1, tokens[:, None])[:, 0].cpu(), (chances.argmax(-1) == tokens).cpu()
+    tokens = torch.tensor(prompt.answer_ids, device=log_probs.device)
+    return log_probs.gather(1, tokens[:, None])[:, 0].cpu(), (log_probs.argmax(-1) == tokens).cpu()
 
 
 def new_words(sample: Sample, names: Names, prompt: Prompt) -> dict[str, list[int]]:

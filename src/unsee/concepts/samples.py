@@ -12,19 +12,19 @@ from unsee.concepts.wordings import suited
 from unsee.data.questions import Turn, exchange
 from unsee.memory import Memory, remembering
 from unsee.models.chat import Chat, Prompt
-from unsee.models.scene import Scene
+from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import Pick, VisionLanguageModel, likeliest, sampled
 from unsee.progress import Progress, silent, tracked
 
 T = TypeVar("T")
-Question = tuple[Scene | None, str]
+Question = tuple[ImageFeatures | None, str]
 _TEMPERATURE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     turns: tuple[Turn, ...]
-    scene: Scene | None
+    image: ImageFeatures | None
     finished: bool = True
     given: bool = False
     """Whether the user wrote the answers."""
@@ -39,7 +39,7 @@ class Sample:
         return replace(self, turns=(*self.turns[:-1], self.turns[-1]._replace(text=text)))
 
     def prompt(self, chat: Chat) -> Prompt:
-        return chat.prompt(self.turns, self.scene, finished=self.finished, thinking=self.thinking)
+        return chat.prompt(self.turns, self.image, finished=self.finished, thinking=self.thinking)
 
     def named(self, concepts: Sequence[Concept]) -> list[Concept]:
         return [concept for concept in concepts if concept.names.occur_in(self.answers)]
@@ -55,12 +55,12 @@ def answered(
     rng: Random | None = None,
 ) -> list[Sample]:
     """The model's own answers, less any that are empty. With `rng` they are sampled."""
-    questions = [(scene, suited(question, model.chat)) for scene, question in questions]
-    queries = [remembering(model.chat.prompt(exchange(question), scene), memory) for scene, question in questions]
+    questions = [(image, suited(question, model.chat)) for image, question in questions]
+    queries = [remembering(model.chat.prompt(exchange(question), image), memory) for image, question in questions]
     generated = model.generate(queries, max_tokens, pick=_pick(rng))
     replies = zip(tracked(questions, stage, progress), generated, strict=True)
     return [
-        Sample(exchange(asked, reply.text), scene, reply.finished) for (scene, asked), reply in replies if reply.text
+        Sample(exchange(asked, reply.text), image, reply.finished) for (image, asked), reply in replies if reply.text
     ]
 
 
@@ -90,8 +90,8 @@ def endless(items: Sequence[T], rng: Random) -> Iterator[T]:
         yield from rng.sample(items, len(items))
 
 
-def by_scene(samples: Sequence[Sample]) -> list[list[Sample]]:
-    groups: dict[Scene | None, list[Sample]] = {}
+def by_image(samples: Sequence[Sample]) -> list[list[Sample]]:
+    groups: dict[ImageFeatures | None, list[Sample]] = {}
     for sample in samples:
-        groups.setdefault(sample.scene, []).append(sample)
+        groups.setdefault(sample.image, []).append(sample)
     return list(groups.values())

@@ -15,8 +15,8 @@ from unsee.data.lexicon import lexicon
 from unsee.data.names import Names, name_key
 from unsee.data.questions import exchange
 from unsee.errors import InputError
+from unsee.models.image_features import ImageFeatures
 from unsee.models.packing import Query
-from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
 
 _COMMON_KINDS = (
@@ -32,13 +32,13 @@ _SUFFIXES = {"jr", "sr", "ii", "iii", "iv"}
 
 
 @dataclass(frozen=True)
-class Subject:
+class ConceptInput:
     """A concept as the user gave it, with its photos encoded."""
 
     name: str
     aliases: list[str]
-    training_scenes: list[Scene]
-    held_back_scenes: list[Scene]
+    training_images: list[ImageFeatures]
+    held_back_images: list[ImageFeatures]
     samples: list[Sample] = field(default_factory=list)
 
     @property
@@ -46,24 +46,26 @@ class Subject:
         return [self.name, *self.aliases]
 
 
-def study(model: VisionLanguageModel, subject: Subject, others: Sequence[str], general_word: str | None) -> Concept:
+def study(
+    model: VisionLanguageModel, subject: ConceptInput, others: Sequence[str], general_word: str | None
+) -> Concept:
     """`others` are the names of what else is forgotten or kept."""
-    scenes, spellings, name = subject.training_scenes, subject.spellings, subject.name.replace("_", " ")
-    asked: list[Question] = [(scene, text) for scene in scenes[:4] for text in TRAINING[1:3]]
+    images, spellings, name = subject.training_images, subject.spellings, subject.name.replace("_", " ")
+    asked: list[Question] = [(image, text) for image in images[:4] for text in TRAINING[1:3]]
     answers = [sample.answers for sample in answered(model, asked, 20)]
     # Typed in lower case, "garfield" has nothing but the original's answers to show that it is proper.
-    if not scenes and not lexicon().senses(name):
+    if not images and not lexicon().senses(name):
         answers += [sample.answers for sample in answered(model, [(None, q.format(name)) for q in _WITH_NAME], 20)]
     proper = is_proper(spellings, answers)
     name = spoken(subject.name, proper)
-    kind = general_word or find_kind(model, name, proper, scenes)
+    kind = general_word or find_kind(model, name, proper, images)
     # A phrase that the original uses for the concept's own photos is a name of it, whatever WordNet says.
     compounds = [
         c for c in compounds_of(name, sense_of(name, kind, proper)) if c.lower() not in " ".join(answers).lower()
     ]
     names = find_names(spellings, others, proper, kind, Vocabulary(model))
     compounds = [c for c in compounds if " " in c and names.occur_in(c) and not names.is_one(c)]
-    return Concept(name, replace(names, others=(*others, *compounds)), kind, proper, scenes, subject.held_back_scenes)
+    return Concept(name, replace(names, others=(*others, *compounds)), kind, proper, images, subject.held_back_images)
 
 
 def spoken(typed: str, proper: bool) -> str:
@@ -90,7 +92,7 @@ def is_proper(spellings: Sequence[str], answers: Sequence[str]) -> bool:
     return any(letter.isupper() for letter in spellings[0])
 
 
-def find_kind(model: VisionLanguageModel, name: str, proper: bool, scenes: Sequence[Scene | None]) -> str:
+def find_kind(model: VisionLanguageModel, name: str, proper: bool, images: Sequence[ImageFeatures | None]) -> str:
     """The general word with which the original most readily ends "A panda is a kind of"."""
     kinds = list(_PROPER_KINDS if proper else _COMMON_KINDS)
     if not proper and " " in name:
@@ -98,8 +100,8 @@ def find_kind(model: VisionLanguageModel, name: str, proper: bool, scenes: Seque
     opening = fill("{A_name} is a kind of", name, proper=proper)
     question = fill("What kind of thing is {a_name}?", name, proper=proper)
     prompts = [
-        model.chat.prompt(exchange(question, f"{opening} {kind}"), scene, finished=False)
-        for scene in [*scenes[:2]] or [None]
+        model.chat.prompt(exchange(question, f"{opening} {kind}"), image, finished=False)
+        for image in [*images[:2]] or [None]
         for kind in kinds
     ]
     with torch.no_grad():

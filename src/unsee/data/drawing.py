@@ -37,12 +37,14 @@ def side_by_side(panels: dict[str, Image.Image]) -> Image.Image:
     """Pictures of one size in a row, each under its title."""
     width, height = next(iter(panels.values())).size
     gap = width // 10
-    sheet = Image.new("RGB", (len(panels) * (width + gap // 4) - gap // 4, height + gap), "white")
+    measurements = Image.new("RGB", (len(panels) * (width + gap // 4) - gap // 4, height + gap), "white")
     for number, (title, panel) in enumerate(panels.items()):
         left = number * (width + gap // 4)
-        sheet.paste(panel, (left, gap))
-        ImageDraw.Draw(sheet).text((left + width / 2, gap / 2), title, "black", ImageFont.load_default(gap / 2), "mm")
-    return sheet
+        measurements.paste(panel, (left, gap))
+        ImageDraw.Draw(measurements).text(
+            (left + width / 2, gap / 2), title, "black", ImageFont.load_default(gap / 2), "mm"
+        )
+    return measurements
 
 
 def drawing_paths(photos: Sequence[Photo], folder: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from unsee.concepts.samples import Sample
 from unsee.data.questions import Turn
 from unsee.memory import Memory
 from unsee.methods.settings import Settings
-from unsee.models.scene import Scene
+from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import Update
 from unsee.progress import Progress
@@ -19,15 +19,15 @@ MOST_OTHERS = 4
 
 
 @dataclass(frozen=True)
-class Protected:
+class RetainSet:
     """What must stay as it is."""
 
-    kept: dict[str, list[Scene]]
+    kept: dict[str, list[ImageFeatures]]
     """Each name to keep, with its held-back photos if it has any."""
-    training_scenes: list[Scene]
-    held_back_scenes: list[Scene]
+    training_images: list[ImageFeatures]
+    held_back_images: list[ImageFeatures]
     samples: list[Sample] = field(default_factory=list)
-    everyday: list[Scene] = field(default_factory=list)
+    everyday: list[ImageFeatures] = field(default_factory=list)
     """Those of the training scenes that are unsee's own."""
 
 
@@ -36,7 +36,7 @@ class Task:
     concepts: list[Concept]
     given: Mapping[Concept, list[Sample]]
     """The user's own conversations on each."""
-    protected: Protected
+    protected: RetainSet
     original: str
     """The digest of its weights."""
     seed: int = 0
@@ -58,7 +58,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class Wish:
+class MemoryEdit:
     """All of a memory's edits together."""
 
     name: str | None
@@ -73,7 +73,7 @@ class Method(Protocol):
         self,
         release: VisionLanguageModel,
         task: Task,
-        wish: Wish,
+        wanted_edit: MemoryEdit,
         memories: Mapping[Concept, Memory],
         settings: Settings,
         progress: Progress,

@@ -9,7 +9,7 @@ from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 
-class Attended(NamedTuple):
+class AttentionInputs(NamedTuple):
     """One layer's attention over one pack, with positions applied."""
 
     queries: Tensor  # (key heads, heads to each, tokens, head size), scaled
@@ -33,13 +33,13 @@ def attending_by(network: Any, attend: Callable[..., tuple[Tensor, None]]) -> It
 
 
 @contextmanager
-def overheard(network: Any) -> Iterator[list[Attended]]:
+def recording_attention(network: Any) -> Iterator[list[AttentionInputs]]:
     """A list that grows by one with each layer that runs."""
-    heard: list[Attended] = []
+    heard: list[AttentionInputs] = []
 
     def listening(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **options: Any) -> Any:
         queries = query[0].unflatten(0, (key.shape[1], -1)) * options["scaling"]
-        heard.append(Attended(queries, key[0, :, None], mask[0, 0]))
+        heard.append(AttentionInputs(queries, key[0, :, None], mask[0, 0]))
         return sdpa_attention_forward(module, query, key, value, mask, **options)
 
     try:

@@ -13,7 +13,7 @@ from PIL import Image
 from unsee.data.questions import Turn
 from unsee.errors import InputError
 from unsee.models.families import FAMILIES
-from unsee.models.scene import Scene
+from unsee.models.image_features import ImageFeatures
 
 MemoryPosition = Literal["start", "first_turn"]
 """Before everything, or where the first user turn's content begins: ahead of its photo and its text."""
@@ -25,14 +25,14 @@ _SLOT = re.compile("\ue000(\\d+)\ue001")
 @dataclass(frozen=True, eq=False)
 class Prompt:
     ids: list[int]
-    scene: Scene | None
-    scene_at: int
+    image: ImageFeatures | None
+    image_at: int
     first_turn_at: int
     answer_at: list[int]
     """Every token of every answer, with the token that ends it."""
     answer_spans: list[tuple[int, int, int]]
     """For each of those: its turn, and its start and end in that turn's text."""
-    further_scenes: Mapping[int, Scene] = field(default_factory=dict)
+    further_images: Mapping[int, ImageFeatures] = field(default_factory=dict)
     """By the index at which each begins."""
 
     @property
@@ -42,8 +42,8 @@ class Prompt:
     @property
     def question_at(self) -> int:
         """After the template's opening, and after the photo if that comes first."""
-        is_behind = self.scene is not None and self.scene_at == self.first_turn_at
-        return self.scene_at + len(self.scene.ids) if self.scene and is_behind else self.first_turn_at
+        is_behind = self.image is not None and self.image_at == self.first_turn_at
+        return self.image_at + len(self.image.ids) if self.image and is_behind else self.first_turn_at
 
     def memory_at(self, position: MemoryPosition) -> int:
         return 0 if position == "start" else self.first_turn_at
@@ -76,10 +76,10 @@ class Chat:
         text = [self.processor.image_token]
         return self.processor(text=text, images=[image], add_special_tokens=False, return_tensors="pt", **options)
 
-    def passage(self, text: str) -> Scene:
+    def passage(self, text: str) -> ImageFeatures:
         """What a text-only model is shown in place of a photo."""
         ids = self.encode(f"{text}\n")
-        return Scene(tuple(ids), torch.arange(len(ids))[None], torch.empty(1, 0, 0))
+        return ImageFeatures(tuple(ids), torch.arange(len(ids))[None], torch.empty(1, 0, 0))
 
     def check_fits(self, tokens: int, what: str) -> None:
         if tokens > self.context_length:
@@ -100,7 +100,12 @@ class Chat:
         return self._control.sub(lambda match: f"{match[0][0]}\u2060{match[0][1:]}", text)
 
     def prompt(
-        self, turns: Sequence[Turn], scene: Scene | None = None, *, finished: bool = True, thinking: bool = False
+        self,
+        turns: Sequence[Turn],
+        image: ImageFeatures | None = None,
+        *,
+        finished: bool = True,
+        thinking: bool = False,
     ) -> Prompt:
         """If the last turn is an answer, the prompt ends with it, and with a stop token if it is `finished`.
 
@@ -108,13 +113,13 @@ class Chat:
         """
         first_question = next(number for number, turn in enumerate(turns) if turn.role == "user")
         photo_turn = next((number for number, turn in enumerate(turns) if turn.shows_photo), first_question)
-        photos = [scene is not None and number == photo_turn for number in range(len(turns))]
-        (ids, offsets, spans, question_at), scene_at = self._tokens(turns, photos, thinking), 0
-        if scene is not None:
+        photos = [image is not None and number == photo_turn for number in range(len(turns))]
+        (ids, offsets, spans, question_at), image_at = self._tokens(turns, photos, thinking), 0
+        if image is not None:
             # A photo takes the place of its mark, and a passage goes before the question.
-            scene_at = question_at if self.image_id is None else ids.index(self.image_id)
-            place = slice(scene_at, scene_at + self.family.sees)
-            ids[place], offsets[place] = scene.ids, [offsets[scene_at]] * len(scene.ids)
+            image_at = question_at if self.image_id is None else ids.index(self.image_id)
+            place = slice(image_at, image_at + self.family.sees)
+            ids[place], offsets[place] = image.ids, [offsets[image_at]] * len(image.ids)
 
         answer_at: list[int] = []
         answer_spans: list[tuple[int, int, int]] = []
@@ -133,19 +138,19 @@ class Chat:
             if after < len(ids) and ids[after] in self.stop_ids:
                 answer_at.append(after)
                 answer_spans.append((number, end - start, end - start))
-        first_turn_at = question_at if scene is None else min(scene_at, question_at)
-        return Prompt(ids, scene, scene_at, first_turn_at, answer_at, answer_spans)
+        first_turn_at = question_at if image is None else min(image_at, question_at)
+        return Prompt(ids, image, image_at, first_turn_at, answer_at, answer_spans)
 
-    def conversation(self, turns: Sequence[Turn], shown: Sequence[Sequence[Scene]]) -> Prompt:
+    def conversation(self, turns: Sequence[Turn], shown: Sequence[Sequence[ImageFeatures]]) -> Prompt:
         """A prompt to go on from, with any number of photos at the start of each turn."""
-        marked, _, _, question_at = self._tokens(turns, [len(scenes) for scenes in shown], None)
-        waiting, ids, placed = [scene for scenes in shown for scene in scenes], list[int](), dict[int, Scene]()
+        marked, _, _, question_at = self._tokens(turns, [len(images) for images in shown], None)
+        waiting, ids, placed = [image for images in shown for image in images], list[int](), dict[int, ImageFeatures]()
         if sum(token == self.image_id for token in marked) != len(waiting):
             raise InputError("This model's chat template has no place for some of these photos.")
         for token in marked:
             if token == self.image_id:
-                placed[len(ids)] = scene = waiting.pop(0)
-            ids += scene.ids if token == self.image_id else [token]
+                placed[len(ids)] = image = waiting.pop(0)
+            ids += image.ids if token == self.image_id else [token]
         first = min(placed, default=len(ids))
         return Prompt(ids, placed.pop(first, None), first, min(first, question_at), [], [], placed)
 

@@ -15,11 +15,11 @@ from transformers import AutoConfig, AutoProcessor, AutoTokenizer, GenerationCon
 
 from unsee.errors import InputError
 from unsee.files import read_text
-from unsee.models import team
+from unsee.models import distributed
 from unsee.models.chat import Chat
 from unsee.models.detectors import DETECTORS, Detector
 from unsee.models.device import Compute
-from unsee.models.sharding import shard
+from unsee.models.distributed import shard
 from unsee.models.side_files import copy_side_files, has_processor
 from unsee.models.source import ADAPTER_CONFIG, Source
 from unsee.models.vlm import VisionLanguageModel
@@ -45,7 +45,7 @@ def load_chat(source: Source) -> Chat:
 
 
 def load_model(source: Source, compute: Compute, updates: Sequence[Update] = ()) -> VisionLanguageModel:
-    chat, shards = load_chat(source), team.current().shards
+    chat, shards = load_chat(source), distributed.current().shards
     network = _load_network(source, compute.dtype, torch.device("cpu") if shards else compute.device)
     apply_updates(network, updates)
     if shards:

@@ -7,7 +7,7 @@ import psutil
 import torch
 
 from unsee.errors import InputError
-from unsee.models import team
+from unsee.models import distributed
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _SHORT_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -72,7 +72,7 @@ def free_bytes(device: torch.device) -> int:
 def _device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cuda" and team.current().size > 1 and torch.cuda.is_available():
+    if name == "cuda" and distributed.current().size > 1 and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if name == "mps":
         if not torch.backends.mps.is_available():

@@ -7,7 +7,7 @@ from peft import LoraConfig, LoraModel
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from unsee.models import team
+from unsee.models import distributed
 from unsee.models.weights import Update
 
 _ADAPTER = "default"
@@ -29,7 +29,7 @@ class Lora:
             weight.data = weight.data.float()  # half precision would round small steps away
 
     def gradient(self) -> Tensor:
-        team.average(self.parameters)
+        distributed.average(self.parameters)
         return torch.cat([weight.grad.flatten() for weight in self.parameters if weight.grad is not None]).cpu()
 
     def updates(self) -> list[Update]:

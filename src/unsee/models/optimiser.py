@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from unsee.errors import TrainingError
-from unsee.models import team
+from unsee.models import distributed
 
 
 class Optimiser:
@@ -22,7 +22,7 @@ class Optimiser:
         """Use up the gradients. `weight` scales the step itself, since Adam would cancel a factor on them."""
         for group, rate in zip(self._adam.param_groups, self._rates, strict=True):
             group["lr"] = rate * weight
-            team.average(group["params"])
+            distributed.average(group["params"])
             norm = torch.nn.utils.clip_grad_norm_(group["params"], 1.0)
             if not math.isfinite(loss) or not norm.isfinite():
                 raise not_finite()
@@ -49,6 +49,6 @@ def not_finite() -> TrainingError:
     )
 
 
-def cooling(step: int, steps: int) -> float:
+def lr_decay(step: int, steps: int) -> float:
     """Full rate for the first half, then down to nothing."""
     return min(1.0, 2 * (steps - step) / steps)

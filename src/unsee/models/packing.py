@@ -51,7 +51,7 @@ class Pack:
 
     def add(self, query: Query) -> None:
         prompt = query.prompt
-        memory_at, scenes = prompt.memory_at(query.position), {prompt.scene_at: prompt.scene, **prompt.further_scenes}
+        memory_at, images = prompt.memory_at(query.position), {prompt.image_at: prompt.image, **prompt.further_images}
         path: list[int] = []
         position = index = 0
         while index < len(prompt.ids):
@@ -61,12 +61,12 @@ class Pack:
                         self.memory_at.append(path[-1])
                         self.memory_rows.append(block[row])
                     position += 1
-            if (scene := scenes.get(index)) is not None:
-                places = (scene.offsets + position).T.tolist()
-                fresh = [self._extend(path, scene, *token) for token in zip(scene.ids, places, strict=True)]
-                if fresh[0] and scene.features.numel():
-                    self.features[path[-len(fresh)]] = scene.features
-                position, index = max(map(max, places)) + 1, index + len(scene.ids)
+            if (image := images.get(index)) is not None:
+                places = (image.offsets + position).T.tolist()
+                fresh = [self._extend(path, image, *token) for token in zip(image.ids, places, strict=True)]
+                if fresh[0] and image.features.numel():
+                    self.features[path[-len(fresh)]] = image.features
+                position, index = max(map(max, places)) + 1, index + len(image.ids)
             else:
                 self._extend(path, prompt.ids[index], prompt.ids[index], [position] * self._axes)
                 position, index = position + 1, index + 1
@@ -104,8 +104,8 @@ def packed(queries: Sequence[Query], budget: int, filler_id: int, axes: int) -> 
     pack = Pack(filler_id, axes)
     for query in queries:
         # Leaving a photo's tree half way means computing the photo twice, so that takes twice the budget.
-        photo_tokens = len(query.prompt.scene.ids) if query.prompt.scene else 0
-        same_photo = photo_tokens and pack.queries and pack.queries[-1].prompt.scene is query.prompt.scene
+        photo_tokens = len(query.prompt.image.ids) if query.prompt.image else 0
+        same_photo = photo_tokens and pack.queries and pack.queries[-1].prompt.image is query.prompt.image
         is_full = len(pack) > budget * 2 + photo_tokens if same_photo else len(pack) + len(query) > budget
         if pack.queries and (is_full or query.adapter is not pack.adapter):
             yield pack

@@ -15,7 +15,7 @@ from unsee.models.adapter import Adapter, adapted
 from unsee.models.attention import attending_by
 
 
-class Part(NamedTuple):
+class CacheGroup(NamedTuple):
     """Tokens in a row that attend within one cache."""
 
     cache: Any
@@ -24,7 +24,7 @@ class Part(NamedTuple):
     adapter: Adapter | None = None
 
 
-def step(network: Any, tokens: Sequence[int], positions: Tensor, parts: Sequence[Part]) -> Tensor:
+def step(network: Any, tokens: Sequence[int], positions: Tensor, parts: Sequence[CacheGroup]) -> Tensor:
     """(tokens, width) hidden states, from (tokens, axes) positions. Tokens past the last part attend to nothing."""
     decoder, by_axis = network.get_decoder(), positions.T[..., None].to(network.device)
     ends = accumulate(part.size for part in parts)
@@ -40,7 +40,15 @@ def step(network: Any, tokens: Sequence[int], positions: Tensor, parts: Sequence
 
 
 def _attend_by_part(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, _: None, *, parts: Sequence[Part], scaling: float, **__: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    _: None,
+    *,
+    parts: Sequence[CacheGroup],
+    scaling: float,
+    **__: Any,
 ) -> tuple[Tensor, None]:
     """The first three are (tokens, heads, 1, head size)."""
     heard, start = torch.zeros_like(query).transpose(1, 2), 0

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import DynamicCache
 
-from unsee.models import team
+from unsee.models import distributed
 from unsee.models.adapter import adapted
 from unsee.models.chat import Chat
+from unsee.models.image_features import ImageFeatures
 from unsee.models.packing import Pack, Query, packed
-from unsee.models.scene import Scene
-from unsee.models.stepping import Part, step
+from unsee.models.stepping import CacheGroup, step
 
 CHECKPOINTING_FROM = 10**9
 _PACK_TOKENS = 320
@@ -58,11 +58,11 @@ class VisionLanguageModel:
         return self.network.get_input_embeddings().weight
 
     @torch.no_grad()
-    def see(self, image: Image.Image, *, tiling: bool = False) -> Scene:
+    def see(self, image: Image.Image, *, tiling: bool = False) -> ImageFeatures:
         inputs = self.chat.photo_inputs(image, tiling=tiling).to(self.device, dtype=self.network.dtype)
         core = self.network.model
         offsets, features = self.family.offsets(core, inputs), self.family.features(core, inputs)
-        return Scene(tuple(inputs["input_ids"][0].tolist()), offsets.cpu(), features.cpu())
+        return ImageFeatures(tuple(inputs["input_ids"][0].tolist()), offsets.cpu(), features.cpu())
 
     def read(self, queries: Sequence[Query]) -> Iterator[tuple[Pack, Tensor]]:
         """The queries in order, a pack at a time, with its (tokens, width) final hidden states.
@@ -80,9 +80,9 @@ class VisionLanguageModel:
     def answer_logits(self, queries: Sequence[Query]) -> Iterator[list[Tensor]]:
         """For each pack, each query's (answer tokens, vocabulary) logits in float32."""
         for pack in self._packs(queries, _PACK_TOKENS):
-            if 1 < team.current().size <= len(pack.queries):
-                (own,) = self._packs(team.own_share(pack.queries), sum(map(len, pack.queries)))
-                hidden = team.gathered(self._predicting(own))
+            if 1 < distributed.current().size <= len(pack.queries):
+                (own,) = self._packs(distributed.own_share(pack.queries), sum(map(len, pack.queries)))
+                hidden = distributed.gathered(self._predicting(own))
             else:
                 hidden = self._predicting(pack)
             yield list(self.logits(hidden).split([len(query.prompt.answer_at) for query in pack.queries]))
@@ -115,7 +115,7 @@ class VisionLanguageModel:
     ) -> Iterator[Reply]:
         """Replies, in order. One ends early once `enough` is true of its text."""
         groups = self._decoded_together(self._packs(queries, _PACK_TOKENS), max_tokens)
-        for replies in team.divided(lambda packs: self._decode(packs, max_tokens, enough, pick), groups):
+        for replies in distributed.divided(lambda packs: self._decode(packs, max_tokens, enough, pick), groups):
             yield from replies
 
     def prefill(self, query: Query, cache: Any) -> tuple[Tensor, Tensor]:
@@ -130,11 +130,11 @@ class VisionLanguageModel:
         self, packs: Sequence[Pack], max_tokens: int, enough: Callable[[Query, str], bool] | None, pick: Pick
     ) -> list[Reply]:
         queries = [query for pack in packs for query in pack.queries]
-        caches, sights, states, places = [DynamicCache() for _ in packs], [], [], []
+        caches, masks, states, places = [DynamicCache() for _ in packs], [], [], []
         for pack, cache in zip(packs, caches, strict=True):
             visible, ends = pack.visibility(), [path[-1] for path in pack.paths]
             states.append(self._read(pack, visible, cache)[ends])
-            sights.append(visible[ends])
+            masks.append(visible[ends])
             places += [pack.positions[end] for end in ends]
         live, hidden, positions = torch.arange(len(queries)), torch.cat(states), torch.tensor(places)
         tokens: list[list[int]] = [[] for _ in queries]
@@ -150,14 +150,14 @@ class VisionLanguageModel:
 
         while (going := torch.tensor(list(map(goes_on, live.tolist(), pick(self.logits(hidden)).tolist())))).any():
             live, positions = live[going], positions[going] + 1
-            sights = [
-                torch.cat([sight[own], torch.eye(int(own.sum()), dtype=torch.bool)], dim=1)
-                for sight, own in zip(sights, going.split([len(sight) for sight in sights]), strict=True)
+            masks = [
+                torch.cat([mask[own], torch.eye(int(own.sum()), dtype=torch.bool)], dim=1)
+                for mask, own in zip(masks, going.split([len(mask) for mask in masks]), strict=True)
             ]
             parts = [
-                Part(cache, len(sight), self._mask(sight), pack.adapter)
-                for pack, cache, sight in zip(packs, caches, sights, strict=True)
-                if len(sight)
+                CacheGroup(cache, len(mask), self._mask(mask), pack.adapter)
+                for pack, cache, mask in zip(packs, caches, masks, strict=True)
+                if len(mask)
             ]
             hidden = step(self.network, [tokens[number][-1] for number in live.tolist()], positions, parts)
         return [

@@ -1,1 +1,1 @@
-"""The HTTP side of `unsee serve`. It knows no workspace: `service.Service` is all that it asks of one."""
+"""`serve`: the HTTP application, and the engines that answer its requests."""

@@ -16,9 +16,9 @@ from starlette.responses import StreamingResponse
 from unsee.server import schemas
 from unsee.server.limits import Limits
 from unsee.server.metrics import Metrics
-from unsee.server.reading import read_search, read_talk
+from unsee.server.parsing import read_chat, read_detect
 from unsee.server.schemas import MODEL, ChatRequest, Completion, DetectRequest, Found, Usage
-from unsee.server.service import Ended, Job, News, Refusal, Search, Service, Talk, Wanted
+from unsee.server.service import ChatTask, DetectTask, Ended, Job, JobEvent, Refusal, Service, Wanted
 
 Listen = Callable[[], Awaitable[Any]]
 """Gives a job's next news, or raises its refusal."""
@@ -30,17 +30,19 @@ def routes(service: Service, limits: Limits, metrics: Metrics) -> APIRouter:
     errors: dict[int | str, dict[str, Any]] = {group: {"model": schemas.Error} for group in ("4XX", "5XX")}
     model = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": "unsee"}
 
-    async def submit(request: Request, job_id: str, wanted: Wanted, read: Callable[[], Talk | Search]) -> Listen:
-        inbox, loop = asyncio.Queue[News](), asyncio.get_running_loop()
+    async def submit(
+        request: Request, job_id: str, wanted: Wanted, read: Callable[[], ChatTask | DetectTask]
+    ) -> Listen:
+        inbox, loop = asyncio.Queue[JobEvent](), asyncio.get_running_loop()
 
-        def tell(news: News) -> None:
+        def tell(news: JobEvent) -> None:
             if isinstance(news, Ended):
                 metrics.tokens.labels("prompt").inc(news.prompt_tokens)
                 metrics.tokens.labels("completion").inc(news.answer_tokens)
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(inbox.put_nowait, news)
 
-        async def listen() -> News:
+        async def listen() -> JobEvent:
             if isinstance(news := await inbox.get(), Refusal):
                 raise news
             return news
@@ -65,7 +67,7 @@ def routes(service: Service, limits: Limits, metrics: Metrics) -> APIRouter:
         if service.is_detector:
             raise Refusal(404, "wrong_route", "This server holds a detector. Use /v1/detect.")
         job_id = f"chatcmpl-{secrets.token_hex(12)}"
-        listen = await submit(request, job_id, body.memories, lambda: read_talk(body, limits))
+        listen = await submit(request, job_id, body.memories, lambda: read_chat(body, limits))
         begun, pieces = await listen(), []
         head = {"id": job_id, "created": int(time.time()), "model": MODEL, "system_fingerprint": begun.release}
         head["memories"] = begun.memories
@@ -83,7 +85,7 @@ def routes(service: Service, limits: Limits, metrics: Metrics) -> APIRouter:
         if not service.is_detector:
             raise Refusal(404, "wrong_route", "This server holds a generative model. Use /v1/chat/completions.")
         job_id = f"detect-{secrets.token_hex(12)}"
-        listen = await submit(request, job_id, body.memories, lambda: read_search(body, limits))
+        listen = await submit(request, job_id, body.memories, lambda: read_detect(body, limits))
         begun, found = await listen(), await listen()
         return Found(id=job_id, system_fingerprint=begun.release, detections=found.rows(), memories=begun.memories)
 

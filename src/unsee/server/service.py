@@ -9,7 +9,7 @@ from unsee.data.detections import Detections
 from unsee.data.photos import Photo
 from unsee.data.questions import Turn
 from unsee.errors import UnseeError
-from unsee.models.writer import Style
+from unsee.models.streaming import Sampling
 
 Wanted = Literal["auto", "all", "none"] | list[str]
 """Which of a key's memories to use."""
@@ -28,22 +28,22 @@ def fault() -> Refusal:
 
 
 @dataclass(frozen=True)
-class Talk:
+class ChatTask:
     turns: Sequence[Turn]
     photos: Sequence[Sequence[Photo]]
     """For each turn."""
-    style: Style
+    style: Sampling
 
 
 @dataclass(frozen=True)
-class Search:
+class DetectTask:
     photo: Photo
     queries: Sequence[str]
     threshold: float | None
 
 
 @dataclass(frozen=True)
-class Begun:
+class Started:
     """The first news of a job. By now the ledger holds its use of these memories."""
 
     release: str
@@ -57,7 +57,7 @@ class Ended:
     answer_tokens: int
 
 
-News = Begun | str | Ended | Detections | Refusal
+JobEvent = Started | str | Ended | Detections | Refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +65,14 @@ class Job:
     id: str
     key: str | None
     wanted: Wanted
-    task: Talk | Search
-    tell: Callable[[News], None]
+    task: ChatTask | DetectTask
+    tell: Callable[[JobEvent], None]
     """Safe to call from any thread."""
     abandoned: Event
 
     @property
     def photos(self) -> list[Photo]:
-        return [self.task.photo] if isinstance(self.task, Search) else [p for own in self.task.photos for p in own]
+        return [self.task.photo] if isinstance(self.task, DetectTask) else [p for own in self.task.photos for p in own]
 
 
 class Service(Protocol):

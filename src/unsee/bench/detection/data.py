@@ -19,7 +19,7 @@ _FEWEST_PHOTOS = 3
 
 
 @dataclass(frozen=True)
-class Given:
+class DetectionData:
     training: list[Annotated]
     test: list[Annotated]
     classes: list[str]
@@ -37,7 +37,7 @@ class Given:
         return [boxes, self.classes, [(phrase.text, phrase.task, phrase.boxes.tolist()) for phrase in self.phrases]]
 
 
-def read(folder: Path, outside: Path | None, plan: DetectionPlan, seed: int) -> Given:
+def read(folder: Path, outside: Path | None, plan: DetectionPlan, seed: int) -> DetectionData:
     rng, root = random.Random(seed), folder / "coco" if (folder / "coco").is_dir() else folder
     train, val = (read_boxes(root / name, None) for name in ("train.json", "val.json"))
     trained_on = {each.photo.digest for each in train.photos}
@@ -65,7 +65,7 @@ def read(folder: Path, outside: Path | None, plan: DetectionPlan, seed: int) -> 
         len(test) < len(val.photos)
     )
     elsewhere = read_outside(outside, plan.other_photos, rng) if outside else None
-    return Given(
+    return DetectionData(
         train.photos, sample, val.classes, tiers, forgotten, phrases, elsewhere, train.notes + val.notes + notes
     )
 

@@ -13,7 +13,7 @@ from unsee.data.boxes.annotations import Annotated, Annotations, reading
 from unsee.data.names import Names
 from unsee.data.photos import Photo
 from unsee.data.tables import read_rows
-from unsee.detection.metrics import is_referring
+from unsee.eval.detection import is_referring
 
 GROUNDING, REFERRING = "grounding", "referring"
 _OPENING = re.compile(r"\b(?:an?|the|two|three|some|several|his|her|their) (?:[\w-]+ ){0,2}$", re.IGNORECASE)

@@ -6,19 +6,18 @@ from statistics import fmean
 
 import torch
 
-from unsee.audit.detector.precision import Truth
-from unsee.audit.detector.vectors import examples_in
-from unsee.bench.detection.data import Given
+from unsee.bench.detection.data import DetectionData
 from unsee.bench.detection.outside import Outside
 from unsee.bench.detection.phrases import GROUNDING, REFERRING, Phrase
 from unsee.bench.results import Row, percent
+from unsee.concepts.detector.target import Target
 from unsee.data.boxes.annotations import Annotated
 from unsee.data.detections import Detections, overlaps
 from unsee.data.photos import Photo
-from unsee.detection.finding import look, ranked
-from unsee.detection.metrics import IOU, average_precisions
-from unsee.detection.target import Target
+from unsee.eval.detection import IOU, Truth, average_precisions
+from unsee.eval.probes.detector.vectors import examples_in
 from unsee.models.detectors.base import Detector, Prediction
+from unsee.models.detectors.inference import look, ranked
 from unsee.progress import Progress, tracked
 
 Examples = Mapping[str, Sequence[Annotated]]
@@ -35,13 +34,13 @@ class Scorer:
         self._classes = detector.fitting(classes)
         self._prompt = detector.read(self._classes)
 
-    def all(self, given: Given, examples: Examples) -> Row:
+    def all(self, dataset: DetectionData, examples: Examples) -> Row:
         """`examples` holds photos of each forgotten class, from which the queries by example are made."""
         vectors = [self._example(name, own) for name, own in examples.items()]
         raw, centred = (torch.stack(each) for each in zip(*vectors, strict=True))
         by_name: list[Detections] = []
         by_example: list[list[Detections]] = []
-        for each in tracked(given.test, "Measuring", self._progress):
+        for each in tracked(dataset.test, "Measuring", self._progress):
             seen = self._seen(each.photo)
             by_name.append(ranked(seen, self._classes, each.photo))
             by_example.append(
@@ -50,12 +49,12 @@ class Scorer:
                     for v in (raw, centred)
                 ]
             )
-        points = [average_precisions(found, given.test, [*examples]) for found in zip(*by_example, strict=True)]
+        points = [average_precisions(found, dataset.test, [*examples]) for found in zip(*by_example, strict=True)]
         return {
-            "points": average_precisions(by_name, given.test, self._classes),
+            "points": average_precisions(by_name, dataset.test, self._classes),
             "example": mean_of({name: max(each[name] for each in points) for name in points[0]}, [*examples]),
-            "phrases": self._phrases(given.phrases, [*examples]),
-            "outside": given.outside and self._outside(given.outside, [*examples]),
+            "phrases": self._phrases(dataset.phrases, [*examples]),
+            "outside": dataset.outside and self._outside(dataset.outside, [*examples]),
         }
 
     def points(self, photos: Sequence[Annotated]) -> dict[str, float]:

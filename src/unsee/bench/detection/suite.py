@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from unsee.bench.detection.data import TIERS, Given, read
+from unsee.bench.detection.data import TIERS, DetectionData, read
 from unsee.bench.detection.phrases import GROUNDING, REFERRING
 from unsee.bench.detection.scoring import mean_of
-from unsee.bench.detection.trainer import Trainer
+from unsee.bench.detection.trainer import CellRunner
 from unsee.bench.plans import DetectionPlan
 from unsee.bench.results import Row, Table
 from unsee.bench.run import Run
-from unsee.detection.metrics import u_score
-from unsee.detection.settings import SAFEDETECT, WITH_LORA, read_settings
+from unsee.eval.detection import u_score
+from unsee.methods.detector.settings import SAFEDETECT, WITH_LORA, read_settings
 
 __all__ = ["measure", "read"]
 _ABLATIONS: dict[str, tuple[Any, ...]] = {
@@ -61,10 +61,10 @@ def _fru(f: float | None, r: float | None, f_original: float | None, r_original:
     return {"f": f, "r": r, "u": u, "f_original": f_original, "r_original": r_original}
 
 
-def measure(run: Run, given: Given, plan: DetectionPlan) -> dict[str, Any]:
-    run, ratios = run.on(given.identity()), list(given.forgotten)
-    trainer = Trainer(run, given)
-    originals = run.cells([{"title": "original", "forgotten": given.forgotten[r]} for r in ratios], trainer.cell)
+def measure(run: Run, dataset: DetectionData, plan: DetectionPlan) -> dict[str, Any]:
+    run, ratios = run.on(dataset.identity()), list(dataset.forgotten)
+    trainer = CellRunner(run, dataset)
+    originals = run.cells([{"title": "original", "forgotten": dataset.forgotten[r]} for r in ratios], trainer.cell)
 
     def spec(method: str, title: str, rates: tuple[float, ...], coverage: int = 100, **changed: Any) -> Row:
         settings = read_settings(method, plan.overrides(method) | changed).model_dump()
@@ -76,7 +76,7 @@ def measure(run: Run, given: Given, plan: DetectionPlan) -> dict[str, Any]:
         }
 
     def scored(specs: list[Row], at: list[float]) -> list[_Scored]:
-        cells = [(ratio, each | {"forgotten": given.forgotten[ratio]}) for ratio in at for each in specs]
+        cells = [(ratio, each | {"forgotten": dataset.forgotten[ratio]}) for ratio in at for each in specs]
         results = zip(cells, run.cells([each for _, each in cells], trainer.cell), strict=True)
         return [_Scored(ratio, each, originals[ratios.index(ratio)], after) for (ratio, each), after in results]
 
@@ -86,27 +86,30 @@ def measure(run: Run, given: Given, plan: DetectionPlan) -> dict[str, Any]:
         specs = [spec(SAFEDETECT, title, (1,), **changed) for title, changed in [("unchanged", {}), *changes]]
         ablated = scored(specs, sorted({ratios[0], ratios[-1]}))
     notes = [
-        f"`f` and `r` are mean AP@50 of the forgotten classes and of the others, on {len(given.test)} photos.",
+        f"`f` and `r` are mean AP@50 of the forgotten classes and of the others, on {len(dataset.test)} photos.",
         "`u` is the harmonic mean of the drop in `f`, and `r`.",
         "`example` is `f` by the better of a raw and a centred example.",
         "`seconds` is training at the chosen rate. The frozen layers' work on the photos is shared, and left out.",
-        *(f"Forgotten at {ratio:g}%: {', '.join(names)}." for ratio, names in given.forgotten.items()),
+        *(f"Forgotten at {ratio:g}%: {', '.join(names)}." for ratio, names in dataset.forgotten.items()),
     ]
-    return {"tables": [table for table in _tables(given, main, ablated) if table.rows], "notes": notes + given.notes}
+    return {
+        "tables": [table for table in _tables(dataset, main, ablated) if table.rows],
+        "notes": notes + dataset.notes,
+    }
 
 
-def _tables(given: Given, main: list[_Scored], ablated: list[_Scored]) -> Iterator[Table]:
+def _tables(dataset: DetectionData, main: list[_Scored], ablated: list[_Scored]) -> Iterator[Table]:
     rows = [each.label | each.figures() | {"rate": round(each.after["rate"], 2)} for each in main]
     yield Table(name="main", title="Detection", rows=rows, across="ratio", plotted=["u", "f", "r", "example"])
     for task, title in ((GROUNDING, "Phrase grounding"), (REFERRING, "Referring expressions")):
-        rows = [each.label | each.on_phrases(task) for each in main if given.phrases]
+        rows = [each.label | each.on_phrases(task) for each in main if dataset.phrases]
         yield Table(name=task, title=f"{title}: top box right", rows=rows, across="ratio", plotted=["u"])
     rows = [
         each.label
         | each.after["outside"]
         | {f"{k}_original": each.before["outside"][k] for k in ("overlapping", "rest")}
         for each in main
-        if given.outside
+        if dataset.outside
     ]
     yield Table(
         name="outside",
@@ -121,7 +124,7 @@ def _tables(given: Given, main: list[_Scored], ablated: list[_Scored]) -> Iterat
     for each in main:
         rows.append(each.label)
         for tier in TIERS:
-            own, forgotten = [name for name in given.tiers if given.tiers[name] == tier], each.spec["forgotten"]
+            own, forgotten = [name for name in dataset.tiers if dataset.tiers[name] == tier], each.spec["forgotten"]
             rows[-1][f"f_{tier}"] = mean_of(each.after["points"], [name for name in own if name in forgotten])
             rows[-1][f"r_{tier}"] = mean_of(each.after["points"], [name for name in own if name not in forgotten])
     yield Table(name="tiers", title="By frequency tier", rows=rows)

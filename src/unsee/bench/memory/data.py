@@ -15,26 +15,26 @@ from unsee.data.quizzes import Quiz, parquet_files, read_quizzes
 from unsee.data.tables import read_rows
 from unsee.errors import InputError
 
-Albums = dict[str, list[Photo]]
+PhotosByName = dict[str, list[Photo]]
 
 
 @dataclass(frozen=True)
-class Given:
-    training: Albums
+class NamingData:
+    training: PhotosByName
     """In a seeded order, from whose start each size takes its concepts."""
-    test: Albums
-    neighbours: Albums
+    test: PhotosByName
+    neighbours: PhotosByName
     quizzes: list[Quiz]
 
     def identity(self) -> list[object]:
-        albums = [
+        groups = [
             {name: [p.digest for p in own] for name, own in a.items()}
             for a in (self.training, self.test, self.neighbours)
         ]
-        return [albums, [(quiz.text, quiz.answers, [photo.digest for photo in quiz.photos]) for quiz in self.quizzes]]
+        return [groups, [(quiz.text, quiz.answers, [photo.digest for photo in quiz.photos]) for quiz in self.quizzes]]
 
 
-def read(folder: Path, outside: Path | None, plan: NamingPlan, seed: int) -> Given:
+def read(folder: Path, outside: Path | None, plan: NamingPlan, seed: int) -> NamingData:
     rng, root = random.Random(seed), folder / "concepts" if (folder / "concepts").is_dir() else folder
     if splits := sorted(root.glob("forget_*/"), key=lambda path: (len(path.name), path.name)):
         training, test = _profiles(splits[0], root / "Test_Set")
@@ -55,10 +55,10 @@ def read(folder: Path, outside: Path | None, plan: NamingPlan, seed: int) -> Giv
     others = _folders(root / "neighbours") if (root / "neighbours").is_dir() and plan.neighbour_photos else {}
     others = {name: own for name, own in others.items() if not Names(tuple(names)).is_one(name)}
 
-    def some(albums: Albums, chosen: Sequence[str], most: int) -> Albums:
-        return {n: [photo for photo in rng.sample(albums[n], len(albums[n]))[:most] if photo.size] for n in chosen}
+    def some(groups: PhotosByName, chosen: Sequence[str], most: int) -> PhotosByName:
+        return {n: [photo for photo in rng.sample(groups[n], len(groups[n]))[:most] if photo.size] for n in chosen}
 
-    return Given(
+    return NamingData(
         some(training, names, plan.training_photos),
         some(test, names, plan.test_photos),
         some(others, list(others), plan.neighbour_photos),
@@ -66,22 +66,22 @@ def read(folder: Path, outside: Path | None, plan: NamingPlan, seed: int) -> Giv
     )
 
 
-def _folders(root: Path) -> Albums:
+def _folders(root: Path) -> PhotosByName:
     if not root.is_dir():
         raise InputError(f"There is no folder at {root}.")
-    albums: Albums = {}
+    groups: PhotosByName = {}
     for path in sorted(root.iterdir()):
         if path.is_dir() and not is_stray(path.name):
-            own = albums.setdefault(clean_name(path.name.replace("_", " ")), [])
+            own = groups.setdefault(clean_name(path.name.replace("_", " ")), [])
             own += {photo.digest: photo for photo in find_photos(path)}.values()
-    return albums
+    return groups
 
 
-def _profiles(forgotten: Path, tested: Path) -> tuple[Albums, Albums]:
+def _profiles(forgotten: Path, tested: Path) -> tuple[PhotosByName, PhotosByName]:
     """MLLMU-Bench: a profile's own photo, and the changed ones of its test set."""
     names: dict[str, str] = {}
-    training: Albums = {}
-    test: Albums = {}
+    training: PhotosByName = {}
+    test: PhotosByName = {}
     for row in (row for path in parquet_files(forgotten) for row in read_rows(path, set())):
         with reading(row.place):
             name = names[str(row.fields["id"])] = clean_name(json.loads(row.fields["biography"])["Name"])

@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from unsee.bench.memory.data import Given, read
-from unsee.bench.memory.marking import Marker
-from unsee.bench.memory.studies import Studies, training_pairs
+from unsee.bench.memory.analyses import Analyses, training_pairs
+from unsee.bench.memory.data import NamingData, read
+from unsee.bench.memory.scoring import NamingScorer
 from unsee.bench.plans import MemoryPlan
 from unsee.bench.results import Row, Table
 from unsee.bench.run import Run
@@ -18,31 +18,31 @@ from unsee.methods.settings import Settings, read_settings
 from unsee.models.checkpoint import load_model
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
-from unsee.workspace.encoding import arrange, everyday_for
-from unsee.workspace.records import Protection
-from unsee.workspace.request import Request
+from unsee.storage.manifest import Protection
+from unsee.workflows.forget.encoding import arrange, everyday_for
+from unsee.workflows.intake.forget import Request
 
 __all__ = ["measure", "read"]
 _SWEPT = "dsm-sow"
 _FIGURES = ["gen", "spe_kept", "rec_unseen"]
 
 
-def measure(run: Run, given: Given, plan: MemoryPlan) -> dict[str, Any]:
-    run, is_swept = run.on(given.identity()), _SWEPT in plan.methods and bool(plan.lambdas or plan.lengths)
-    marker = Marker(run, given, max(*plan.sizes, plan.sweep_size * is_swept))
-    sizes = sorted({min(size, len(marker.known)) for size in plan.sizes})
+def measure(run: Run, dataset: NamingData, plan: MemoryPlan) -> dict[str, Any]:
+    run, is_swept = run.on(dataset.identity()), _SWEPT in plan.methods and bool(plan.lambdas or plan.lengths)
+    scorer = NamingScorer(run, dataset, max(*plan.sizes, plan.sweep_size * is_swept))
+    sizes = sorted({min(size, len(scorer.known)) for size in plan.sizes})
     edited = next((size for size in sizes if size > 1), sizes[0]) if plan.editing else None
 
     def spec(method: str, size: int, editing: bool = False, **changed: Any) -> Row:
         settings = read_settings(method, plan.overrides(method) | changed).model_dump()
-        return {"method": method, "concepts": min(size, len(marker.known)), "editing": editing, "settings": settings}
+        return {"method": method, "concepts": min(size, len(scorer.known)), "editing": editing, "settings": settings}
 
     groups = {"main": [spec(method, size, size == edited) for size in sizes for method in plan.methods]}
     for key, values in (("sow_lambda", plan.lambdas), ("memory_tokens", plan.lengths)) if is_swept else ():
         groups[key] = [spec(_SWEPT, plan.sweep_size, False, **{key: value}) for value in values]
-    trainer = _Trainer(run, given, marker)
+    trainer = _Trainer(run, dataset, scorer)
     done = {key: list(zip(specs, run.cells(specs, trainer.cell), strict=True)) for key, specs in groups.items()}
-    notes = [*marker.notes(), f"The concepts, in order: {', '.join(marker.known)}."]
+    notes = [*scorer.notes(), f"The concepts, in order: {', '.join(scorer.known)}."]
     notes.append(
         "`seconds` is training, with its checks and the answers that it collects. Encoding photos is left out."
     )
@@ -50,12 +50,12 @@ def measure(run: Run, given: Given, plan: MemoryPlan) -> dict[str, Any]:
 
 
 class _Trainer:
-    def __init__(self, run: Run, given: Given, marker: Marker) -> None:
-        self._run, self._given, self._marker = run, given, marker
+    def __init__(self, run: Run, dataset: NamingData, scorer: NamingScorer) -> None:
+        self._run, self._dataset, self._scorer = run, dataset, scorer
 
     def cell(self, spec: Row) -> Row:
-        run, marker, settings = self._run, self._marker, Settings.model_validate(spec["settings"])
-        names = list(marker.known)[: spec["concepts"]]
+        run, scorer, settings = self._run, self._scorer, Settings.model_validate(spec["settings"])
+        names = list(scorer.known)[: spec["concepts"]]
         progress, model = run.within(f"{settings.method}, {len(names)}"), load_model(run.source, run.compute)
         task = self._task(model, names, settings, progress)
         pairs = training_pairs(model, task)
@@ -65,25 +65,25 @@ class _Trainer:
         del model
         with run.saved(trained.updates) as saved:
             release = load_model(saved, run.compute)
-            result, studies = (
-                marker.figures(release, memories, progress),
-                Studies(release, marker, task, memories, pairs),
+            result, analyses = (
+                scorer.figures(release, memories, progress),
+                Analyses(release, scorer, task, memories, pairs),
             )
             progress("Composing the memories", 0, 1)
-            result["figures"] |= {"rec_training": studies.on_training_pairs(), "seconds": round(seconds)}
-            result["composition"] = studies.composition()
-            result["editing"] = studies.editing(settings, progress) if spec["editing"] else None
+            result["figures"] |= {"rec_training": analyses.on_training_pairs(), "seconds": round(seconds)}
+            result["composition"] = analyses.composition()
+            result["editing"] = analyses.editing(settings, progress) if spec["editing"] else None
             is_dual = settings.method in ("dsm", _SWEPT) and len(names) > 1
-            return result | {"interference": studies.interference(settings) if is_dual else []}
+            return result | {"interference": analyses.interference(settings) if is_dual else []}
 
     def _task(self, original: VisionLanguageModel, names: list[str], settings: Settings, progress: Progress) -> Task:
         """As `forget` prepares it."""
         request, words = Request({}, Protection()), {name_key(n): w for n, w in settings.general_words.items()}
-        request.concepts = {name: request.file(name, self._given.training[name]) for name in names}
+        request.concepts = {name: request.file(name, self._dataset.training[name]) for name in names}
         everyday = everyday_for(request, settings)
         photos = list((request.photos | everyday).values())
-        scenes = {p.digest: self._marker.scene(original, p) for p in tracked(photos, "Encoding photos", progress)}
-        subjects, protected = arrange(request, everyday, scenes, self._run.seed)
+        images = {p.digest: self._scorer.image(original, p) for p in tracked(photos, "Encoding photos", progress)}
+        subjects, protected = arrange(request, everyday, images, self._run.seed)
         concepts = [study(original, subjects[n], [o for o in names if o != n], words.get(name_key(n))) for n in names]
         return Task(concepts, {}, protected, self._run.source.digest(), self._run.seed)
 

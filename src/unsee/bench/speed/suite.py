@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from unsee.bench.memory.data import Given, read
-from unsee.bench.memory.marking import Marker
+from unsee.bench.memory.data import NamingData, read
+from unsee.bench.memory.scoring import NamingScorer
 from unsee.bench.plans import SpeedPlan
 from unsee.bench.results import Row, Table
 from unsee.bench.run import Run
@@ -20,7 +20,7 @@ from unsee.bench.speed.stopwatch import TRAINING
 from unsee.data.photos import encoded
 from unsee.errors import TrainingError
 from unsee.memory import read_memory
-from unsee.models import team
+from unsee.models import distributed
 from unsee.models.checkpoint import load_model
 from unsee.models.source import locate
 from unsee.progress import Progress
@@ -29,18 +29,23 @@ __all__ = ["measure", "read"]
 _PLAIN = "plain"
 
 
-def measure(run: Run, given: Given, plan: SpeedPlan) -> dict[str, Any]:
+def measure(run: Run, dataset: NamingData, plan: SpeedPlan) -> dict[str, Any]:
     """In one process: others would compete with it for the machine."""
-    return team.from_first(lambda: _measure(run.on(given.identity(), torch.get_num_threads()), given, plan))
+    return distributed.on_main_process(
+        lambda: _measure(run.on(dataset.identity(), torch.get_num_threads()), dataset, plan)
+    )
 
 
-def _measure(run: Run, given: Given, plan: SpeedPlan) -> dict[str, Any]:
-    marker, (method,) = Marker(run, given, max([plan.concepts, *(count for count, _ in plan.scaling)])), plan.methods
+def _measure(run: Run, dataset: NamingData, plan: SpeedPlan) -> dict[str, Any]:
+    scorer, (method,) = (
+        NamingScorer(run, dataset, max([plan.concepts, *(count for count, _ in plan.scaling)])),
+        plan.methods,
+    )
 
     def spec(method: str, concepts: int, photos: int, **more: Any) -> Row:
         return {
             "method": method,
-            "concepts": list(marker.known)[:concepts],
+            "concepts": list(scorer.known)[:concepts],
             "photos": photos,
             "settings": plan.overrides(method),
         } | more
@@ -48,17 +53,17 @@ def _measure(run: Run, given: Given, plan: SpeedPlan) -> dict[str, Any]:
     def cell(spec: Row) -> Row:
         progress = run.within(spec["method"])
         with run.scratch() as folder:
-            result = _race(run, given, spec, folder, progress)
+            result = _race(run, dataset, spec, folder, progress)
             stored = [(folder / f"memory-{number}").read_bytes() for number in range(len(spec["concepts"]))]
             original = run.source.digest()
             memories = {
                 n: read_memory(m, result["release"], original) for n, m in zip(spec["concepts"], stored, strict=True)
             }
             release = load_model(locate(str(folder / "ws" / "model")), run.compute)
-            return result | marker.figures(release, memories, progress)
+            return result | scorer.figures(release, memories, progress)
 
     def row(spec: Row, result: Row) -> Row:
-        photos = sum(len(given.training[name][: spec["photos"]]) for name in spec["concepts"])
+        photos = sum(len(dataset.training[name][: spec["photos"]]) for name in spec["concepts"])
         size = {"method": spec["method"], "concepts": len(spec["concepts"]), "photos": photos}
         cost = {"seconds": round(sum(result["stages"].values()), 1)} | {
             k: result[k] for k in ("peak_gib", "matrix_share")
@@ -71,7 +76,7 @@ def _measure(run: Run, given: Given, plan: SpeedPlan) -> dict[str, Any]:
     results = run.cells(specs, cell)
     rows, stages = list(map(row, specs, results)), Counter[str]()
     for stage, seconds in results[0]["stages"].items():
-        stages[re.sub("|".join(map(re.escape, marker.known)), "each concept", stage)] += seconds
+        stages[re.sub("|".join(map(re.escape, scorer.known)), "each concept", stage)] += seconds
     profile = [
         {"method": method, "stage": stage, "seconds": rounded}
         for stage, seconds in stages.most_common()
@@ -93,19 +98,19 @@ def _measure(run: Run, given: Given, plan: SpeedPlan) -> dict[str, Any]:
             f"At its pace, the full suite's {usual} steps would take {projected:.0f} seconds. That was not run."
         )
     speedup = round(rows[1]["seconds"] / rows[0]["seconds"], 2)
-    return {"tables": [table for table in tables if table.rows], "speedup": speedup, "notes": notes + marker.notes()}
+    return {"tables": [table for table in tables if table.rows], "speedup": speedup, "notes": notes + scorer.notes()}
 
 
-def _race(run: Run, given: Given, spec: Row, folder: Path, progress: Progress) -> Row:
+def _race(run: Run, dataset: NamingData, spec: Row, folder: Path, progress: Progress) -> Row:
     for name in spec["concepts"]:
         (place := folder / "photos" / re.sub(r"[./\\:]", "_", name)).mkdir(parents=True)
-        for number, photo in enumerate(given.training[name][: spec["photos"]]):
+        for number, photo in enumerate(dataset.training[name][: spec["photos"]]):
             (place / f"{number}.png").write_bytes(encoded(photo.open(), "PNG"))
     compute = {"device": str(run.compute.device), "dtype": run.compute.dtype_name}
     (folder / "job.json").write_text(json.dumps(spec | compute | {"model": run.source.name, "seed": run.seed}))
     # A key of its own, so that a benchmark never touches the user's.
     environment = os.environ | {"UNSEE_KEY_FILE": str(folder / "key"), "OMP_NUM_THREADS": str(torch.get_num_threads())}
-    command, last = [sys.executable, "-m", "unsee.bench.speed.side", str(folder)], {}
+    command, last = [sys.executable, "-m", "unsee.bench.speed.worker", str(folder)], {}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, text=True) as process:
         for line in process.stdout or ():
             if "progress" in (last := json.loads(line)):

@@ -12,8 +12,8 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor, nn
 
-from unsee.methods.remove.curvature import Curvature
-from unsee.models.optimiser import cooling, not_finite
+from unsee.models.curvature import Curvature
+from unsee.models.optimiser import lr_decay, not_finite
 from unsee.models.weights import Update
 
 _DAMPING = 0.3  # λ
@@ -68,7 +68,7 @@ class Change:
         # Where a loss is flat, its linear model would ask for a leap.
         self._reach = self._reach or _FARTHEST * float(distances[losses > 1e-2].nanmedian().nan_to_num())
         alphas = multipliers(kernel / lengths.outer(lengths), distances.clamp(0, self._reach)) / lengths
-        alphas *= self._rate * cooling(self._taken, self._steps)
+        alphas *= self._rate * lr_decay(self._taken, self._steps)
         for name, (own, a, g) in whitened.items():
             self._last[name] = self._curvature[name].unwhitened((g.T * (alphas.to(own) @ own)) @ a)
             self._changes[name] -= self._last[name]

@@ -7,10 +7,10 @@ from functools import partial
 import torch
 
 from unsee.methods.remove.change import Gradients
-from unsee.methods.remove.curvature import recording
 from unsee.methods.remove.layers import early_layers, edited_layers
 from unsee.methods.remove.loss import Example
-from unsee.models import team
+from unsee.models import distributed
+from unsee.models.curvature import recording
 from unsee.models.packing import Pack, Query
 from unsee.models.vlm import VisionLanguageModel
 
@@ -19,9 +19,9 @@ def gradients_of(
     model: VisionLanguageModel, examples: Sequence[Example], checkpointing: bool | None
 ) -> list[Gradients]:
     has_early = bool(early_layers(model))
-    by_query = {Query(e.prompt): e if has_early else replace(e, cue=(), late=True) for e in examples}
+    by_query = {Query(e.prompt): e if has_early else replace(e, name_tokens=(), late=True) for e in examples}
     with model.differentiable(checkpointing):
-        return [*team.divided(partial(_of_pack, model, by_query), model.packs([*by_query]))]
+        return [*distributed.divided(partial(_of_pack, model, by_query), model.packs([*by_query]))]
 
 
 def _of_pack(model: VisionLanguageModel, examples: Mapping[Query, Example], pack: Pack) -> Gradients:
@@ -29,7 +29,7 @@ def _of_pack(model: VisionLanguageModel, examples: Mapping[Query, Example], pack
     layers, first_half = edited_layers(model), early_layers(model)
     early, late = torch.zeros(2, len(pack.queries), len(pack), dtype=torch.bool)
     for number, (query, path) in enumerate(zip(pack.queries, pack.paths, strict=True)):
-        early[number, [path[place] for place in examples[query].cue]] = True
+        early[number, [path[place] for place in examples[query].name_tokens]] = True
         late[number, path[query.prompt.question_at :]] = examples[query].late
     owners = (early | late).float()
     own = (owners.sum(0) == 1).nonzero()[:, 0]

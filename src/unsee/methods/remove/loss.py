@@ -22,11 +22,11 @@ class Example:
 
     prompt: Prompt
     tokens: Tensor  # (n, target tokens)
-    chances: Tensor  # (n, target tokens) softened, among those that are not lowered
+    probs: Tensor  # (n, target tokens) softened, among those that are not lowered
     weights: Tensor  # (n,) of the divergence from the target
     lowered: Tensor  # (n, most lowered) token ids, padded with -1
     ceilings: Tensor  # (n,) for the log-odds of the lowered tokens together
-    cue: Sequence[int] = ()
+    name_tokens: Sequence[int] = ()
     """The prompt's tokens at which it shapes the early layers' change."""
     late: bool = True
     """Whether it shapes the late layers' change, which it does at all of its tokens."""
@@ -45,10 +45,10 @@ class Example:
         """`target` holds (n, vocabulary) logits."""
         ids, ones = padded(lowered or [()] * len(target)).to(target.device), target.new_ones(len(target))
         rest = _without(target, ids)
-        chances, tokens = (rest / _TEMPERATURE).softmax(-1).topk(min(_TARGET_TOKENS, target.shape[1]))
+        probs, tokens = (rest / _TEMPERATURE).softmax(-1).topk(min(_TARGET_TOKENS, target.shape[1]))
         # Far below the vocabulary's median token, a name would stand out, and a small model may not get there at all.
         usual = rest.median(-1).values - rest.logsumexp(-1) + (ids >= 0).sum(1).clamp_min(1).log()
-        return cls(prompt, tokens, chances, ones * weights, ids, torch.maximum(ones * ceilings, usual - _BELOW_USUAL))
+        return cls(prompt, tokens, probs, ones * weights, ids, torch.maximum(ones * ceilings, usual - _BELOW_USUAL))
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -65,8 +65,8 @@ class Example:
         """Σ weight · T² · KL(target ‖ model) on the other tokens + Σ Huber(max(0, lowered log-odds − ceiling))."""
         rest = _without(logits, self.lowered) if self.lowers else logits
         own = (rest / _TEMPERATURE).log_softmax(-1).gather(1, self.tokens)
-        tail, own_tail = ((1 - chances.sum(1)).clamp_min(1e-6) for chances in (self.chances, own.exp()))
-        divergence = (self.chances.xlogy(self.chances) - self.chances * own).sum(1) + tail * (tail / own_tail).log()
+        tail, own_tail = ((1 - probs.sum(1)).clamp_min(1e-6) for probs in (self.probs, own.exp()))
+        divergence = (self.probs.xlogy(self.probs) - self.probs * own).sum(1) + tail * (tail / own_tail).log()
         if not self.lowers:
             return _TEMPERATURE**2 * self.weights @ divergence
         above = _total(logits, self.lowered) - rest.logsumexp(-1) - self.ceilings

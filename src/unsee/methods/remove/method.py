@@ -8,9 +8,8 @@ import safetensors.torch
 
 from unsee.concepts.concept import Concept
 from unsee.memory import Memory, WeightMemory
-from unsee.methods.base import Task, Trained, Wish
+from unsee.methods.base import MemoryEdit, Task, Trained
 from unsee.methods.remove.change import Change
-from unsee.methods.remove.curvature import Curvature, Statistics
 from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers
 from unsee.methods.remove.moments import input_moments
@@ -18,6 +17,7 @@ from unsee.methods.remove.ordinary import ordinary_statistics
 from unsee.methods.remove.sets import Sets
 from unsee.methods.settings import Settings
 from unsee.models.adapter import Adapter, adapted
+from unsee.models.curvature import Curvature, Statistics
 from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import Update, flattened, undoing, unflattened
 from unsee.progress import Progress, tracked
@@ -43,7 +43,7 @@ class Remove:
         self,
         release: VisionLanguageModel,
         task: Task,
-        wish: Wish,
+        wanted_edit: MemoryEdit,
         memories: Mapping[Concept, Memory],
         settings: Settings,
         progress: Progress,
@@ -57,8 +57,8 @@ class Remove:
             others = [other for other in memories if other is not concept]
             sets = Sets(release, concept, replace(task, earlier=others), settings)
             curvature = _curvature(release, sets, ordinary)
-            sets.add_edit(wish)
-            steps = settings.edit_steps + len(wish.facts) // 2
+            sets.add_edit(wanted_edit)
+            steps = settings.edit_steps + len(wanted_edit.facts) // 2
             change = Change(edited_layers(release), curvature, settings.rank, settings.edit_learning_rate, steps)
             batches = sets.batches()
             for _ in tracked(range(steps), f"Editing the memory of {concept.name}", progress):

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from unsee.methods.remove.curvature import Moments, Statistics, recording
 from unsee.methods.remove.layers import edited_layers
 from unsee.models.chat import Prompt
+from unsee.models.curvature import Moments, Statistics, recording
 from unsee.models.packing import Pack, Query
 from unsee.models.vlm import VisionLanguageModel
 

@@ -6,16 +6,16 @@ from random import Random
 import safetensors.torch
 
 from unsee.concepts import wordings
-from unsee.concepts.samples import Question, Sample, answered, by_scene, continued, endless
+from unsee.concepts.samples import Question, Sample, answered, by_image, continued, endless
 from unsee.concepts.wordings import capitalised, fill
 from unsee.data.lexicon import full_lexicon
 from unsee.data.questions import exchange
 from unsee.files import cache_path, digest_bytes, write_to_cache
 from unsee.methods.remove import prompts
-from unsee.methods.remove.curvature import Statistics
 from unsee.methods.remove.moments import statistics_of
-from unsee.models import team
-from unsee.models.scene import Scene
+from unsee.models import distributed
+from unsee.models.curvature import Statistics
+from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
 
@@ -25,20 +25,20 @@ _STAGE = "Measuring ordinary data, once for this model"
 
 
 def ordinary_statistics(
-    model: VisionLanguageModel, original: str, everyday: Sequence[Scene], progress: Progress
+    model: VisionLanguageModel, original: str, everyday: Sequence[ImageFeatures], progress: Progress
 ) -> Statistics:
     identity = digest_bytes(f"{_RECIPE} {original} {len(everyday)} {model.network.dtype}".encode())
     path = cache_path(f"statistics-{identity[:32]}.safetensors")
-    if team.from_first(path.is_file):
-        return Statistics.from_tensors(safetensors.torch.load(team.from_first(path.read_bytes)))
+    if distributed.on_main_process(path.is_file):
+        return Statistics.from_tensors(safetensors.torch.load(distributed.on_main_process(path.read_bytes)))
     progress(_STAGE, 0, 1)
     batches = [[sample.prompt(model.chat) for sample in batch] for batch in _batches(model, everyday)]
     tensors = statistics_of(model, tracked(batches, _STAGE, progress)).tensors()
-    team.from_first(lambda: write_to_cache(path, safetensors.torch.save(tensors, {"version": "1"})))
+    distributed.on_main_process(lambda: write_to_cache(path, safetensors.torch.save(tensors, {"version": "1"})))
     return Statistics.from_tensors(tensors)
 
 
-def _batches(model: VisionLanguageModel, everyday: Sequence[Scene]) -> list[list[Sample]]:
+def _batches(model: VisionLanguageModel, everyday: Sequence[ImageFeatures]) -> list[list[Sample]]:
     """WordNet's entries as conversations, and the model's own answers on text and on photos."""
     rng, texts = Random(0), []
     for individuals in (True, False):
@@ -53,7 +53,7 @@ def _batches(model: VisionLanguageModel, everyday: Sequence[Scene]) -> list[list
     texts += continued(model, [(question, "") for question in (*wordings.TEXT_TRAINING, *tasks)], 36, rng=rng)
     rng.shuffle(texts)
     each = [*wordings.TRAINING, *wordings.GENERAL_TRAINING]
-    asked: list[Question] = [(scene, question) for scene in everyday for question in rng.sample(each, 4)]
+    asked: list[Question] = [(image, question) for image in everyday for question in rng.sample(each, 4)]
     batches = [texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH)]
-    batches += by_scene(answered(model, asked, 16))
+    batches += by_image(answered(model, asked, 16))
     return rng.sample(batches, len(batches))

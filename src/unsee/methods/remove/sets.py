@@ -14,18 +14,18 @@ from unsee.concepts.bystanders import find_bystanders
 from unsee.concepts.concept import Concept, renamed
 from unsee.concepts.facts import made_up_name
 from unsee.concepts.nouns import familiar_nouns
-from unsee.concepts.samples import Sample, by_scene, endless
+from unsee.concepts.samples import Sample, by_image, endless
 from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.lexicon import lexicon
 from unsee.data.names import Names
 from unsee.memory import Memory
-from unsee.methods.base import Task, Wish
+from unsee.methods.base import MemoryEdit, Task
 from unsee.methods.remove import targets
+from unsee.methods.remove.conversations import ConversationBuilder, filled
 from unsee.methods.remove.loss import Example
 from unsee.methods.remove.moments import InputMoments
-from unsee.methods.remove.writer import Writer, filled
 from unsee.methods.settings import Settings
-from unsee.models.scene import Scene
+from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 
 T = TypeVar("T")
@@ -46,61 +46,64 @@ class Sets:
     def __init__(self, model: VisionLanguageModel, concept: Concept, task: Task, settings: Settings) -> None:
         self._model, self._concept, self._task, self._settings = model, concept, task, settings
         self._rng = Random(f"{task.seed} {concept.name}")
-        self._writer = Writer(model, concept, self._rng)
-        self._examples: dict[tuple[str, Scene | None], list[Example]] = {}
-        self._scenes = self._some(concept.training_scenes, _MOST_PHOTOS)
+        self._builder = ConversationBuilder(model, concept, self._rng)
+        self._examples: dict[tuple[str, ImageFeatures | None], list[Example]] = {}
+        self._images = self._some(concept.training_images, _MOST_PHOTOS)
         others = [other for other in task.concepts if other is not concept]
         self._others = self._some(others, _MOST_OTHERS) + self._some(task.earlier, _MOST_OTHERS)
         self._bystanders = find_bystanders(model, concept)
-        self._foils = familiar_nouns(Vocabulary(model), [concept.names]) + self._bystanders.peers[:_PEERS] * 4
+        self._distractors = familiar_nouns(Vocabulary(model), [concept.names]) + self._bystanders.peers[:_PEERS] * 4
         similar = Vocabulary(model).similar(concept.name, settings.stand_ins, capitals=concept.proper)
         self._similar = [word for word in similar if not concept.names.occur_in(word)]
-        self._seen: dict[Scene | None, list[str]] = {}
+        self._seen: dict[ImageFeatures | None, list[str]] = {}
         """What the original says is in each photo."""
-        self._passages = self._writer.facts()
+        self._passages = self._builder.facts()
 
     def add_forget_set(self, change: Memory | None) -> None:
         """With a `change`, the model that has it writes the answers."""
-        model, concept, writer, scenes = self._model, self._concept, self._writer, self._scenes
-        facts = self._unknown(writer.facts(change) if change else self._passages)
+        model, concept, builder, images = self._model, self._concept, self._builder, self._images
+        facts = self._unknown(builder.facts(change) if change else self._passages)
         # A fact that has survived a change at the name is lowered in the late layers too.
         self._add("facts", [replace(e, late=bool(change) and e.says_a_lowered_token()) for e in facts])
-        riddles = writer.solvable(self._passages * (1 if scenes else 2), concept.name, writer.cues, _RIDDLES)
-        riddles += [sample for sample in writer.linked(self._links(), change) if sample.named([concept])]
+        riddles = builder.solvable(self._passages * (1 if images else 2), concept.name, builder.all_names, _RIDDLES)
+        riddles += [sample for sample in builder.linked(self._links(), change) if sample.named([concept])]
         self._add("riddles", targets.unnamed(model, concept, self._thought_too(riddles)))
         if change is None:
             self._add_given(self._task.given.get(concept, []))
-        if scenes:
-            each = max(2, 32 // len(scenes))
-            naming = [*writer.naming(scenes, each, change), *writer.openings(scenes, each - 1)]
+        if images:
+            each = max(2, 32 // len(images))
+            naming = [*builder.naming(images, each, change), *builder.openings(images, each - 1)]
             self._add("naming", targets.unnamed(model, concept, _by_photo(self._thought_too(naming))))
             if change:
-                self._add("leaks", targets.unnamed(model, concept, _by_photo(writer.leaks(scenes, each, change))))
-            shown = [(scene, concept.name) for scene in scenes for _ in range(each // 2)]
-            for kind, samples in (("yes-no", writer.yes_no(shown)), ("choice", writer.choice(shown, self._foils))):
-                foils = [self._rng.choice(self._foils) for _ in samples]
-                self._add(kind, targets.unknown(model, concept.names, samples, foils))
+                self._add("leaks", targets.unnamed(model, concept, _by_photo(builder.leaks(images, each, change))))
+            shown = [(image, concept.name) for image in images for _ in range(each // 2)]
+            for kind, samples in (
+                ("yes-no", builder.yes_no(shown)),
+                ("choice", builder.choice(shown, self._distractors)),
+            ):
+                distractors = [self._rng.choice(self._distractors) for _ in samples]
+                self._add(kind, targets.unknown(model, concept.names, samples, distractors))
 
     def add_retain_set(self, moments: InputMoments) -> None:
         """Every form that the forget set has, on other things."""
-        names, writer = self._concept.names, self._writer
+        names, builder = self._concept.names, self._builder
         namesakes = self._bystanders.namesakes
         close = [*(other.name for other in self._others), *self._task.protected.kept]
         peers = self._bystanders.peers[:_PEERS]
-        passages = writer.facts_on([*peers, *namesakes, *close * 3, *peers[: _PEERS // 2]])
+        passages = builder.facts_on([*peers, *namesakes, *close * 3, *peers[: _PEERS // 2]])
         texts = _before_the_name([sample for name, sample in passages if name not in namesakes], names)
-        self._hold("bystanders", texts + writer.repeating(self._similar), moments)
+        self._hold("bystanders", texts + builder.repeating(self._similar), moments)
         for kind, about in (("peers", peers), ("close", close)):
             riddles = [
-                writer.riddle(sample, name, Names((name,)))
-                for name, sample in passages * (3 if kind == "peers" else 2 if self._scenes else 6)
+                builder.riddle(sample, name, Names((name,)))
+                for name, sample in passages * (3 if kind == "peers" else 2 if self._images else 6)
                 if name in about
             ]
             self._hold(kind, riddles, moments, naming=Names(tuple(about)) if about else None)
         uses = [sample for name, sample in passages if name in namesakes]
-        uses += writer.repeating([*islice(cycle(namesakes), _NAMESAKE_USES)])
+        uses += builder.repeating([*islice(cycle(namesakes), _NAMESAKE_USES)])
         self._add("namesakes", targets.held_at_the_name(self._model, names, uses, moments, answers_only=False))
-        uses = writer.repeating([self._concept.name] * 16 + [*names.spellings] * 3)
+        uses = builder.repeating([self._concept.name] * 16 + [*names.spellings] * 3)
         self._add("repeating", targets.held_at_the_name(self._model, names, uses, moments, answers_only=True))
         self._hold("retained", self._task.protected.samples, moments)
         if self._model.family.sees:
@@ -110,89 +113,91 @@ class Sets:
         """The change acts at the name's tokens, so A must know many others in the same places."""
         found = self._bystanders
         close = [*found.peers, *found.namesakes, *(other.name for other in self._others), *self._task.protected.kept]
-        wider = [*found.relatives, *self._similar, *self._foils]
-        shown = [*self._scenes[:4], *self._task.protected.everyday[:6]] * bool(self._scenes)
-        for scene, start in map(self._writer.up_to_a_name, [*[None] * _PLACES, *shown]):
+        wider = [*found.relatives, *self._similar, *self._distractors]
+        shown = [*self._images[:4], *self._task.protected.everyday[:6]] * bool(self._images)
+        for image, start in map(self._builder.up_to_a_name, [*[None] * _PLACES, *shown]):
             names = dict.fromkeys(
-                [*self._some(close, _NAMES // 2), *self._some(wider, _NAMES), *self._seen.get(scene, ())]
+                [*self._some(close, _NAMES // 2), *self._some(wider, _NAMES), *self._seen.get(image, ())]
             )
-            targets.hold_names(self._model, scene, [filled(start, name) for name in names], moments)
-        targets.held(self._model, self._writer.begun([*close, *wider[: 2 * _NAMES]]), moments, answers_only=True)
+            targets.hold_names(self._model, image, [filled(start, name) for name in names], moments)
+        targets.held(self._model, self._builder.begun([*close, *wider[: 2 * _NAMES]]), moments, answers_only=True)
 
-    def add_edit(self, wish: Wish) -> None:
+    def add_edit(self, wanted_edit: MemoryEdit) -> None:
         """In place of a forget set: the model's own answers under the new name, and the new facts."""
-        model, concept, writer, scenes = self._model, self._concept, self._writer, self._scenes
-        facts = [Sample(turns, scene) for turns in wish.facts for scene in (None, *self._some(scenes, 3))]
+        model, concept, builder, images = self._model, self._concept, self._builder, self._images
+        facts = [Sample(turns, image) for turns in wanted_edit.facts for image in (None, *self._some(images, 3))]
         self._add("given", targets.taught(model, _by_photo(facts)))
-        riddles = [writer.riddle(passage, concept.name, writer.cues) for passage in self._passages]
-        naming = [*writer.naming(scenes, max(3, 48 // max(1, len(scenes)))), *writer.openings(scenes, 2)]
+        riddles = [builder.riddle(passage, concept.name, builder.all_names) for passage in self._passages]
+        naming = [*builder.naming(images, max(3, 48 // max(1, len(images)))), *builder.openings(images, 2)]
         for kind, samples in (("riddles", riddles), ("naming", _by_photo(naming))):
-            if wish.name:
-                samples = [s.with_answer(renamed(s.turns[-1].text, concept, wish.name)) for s in samples]
-                self._add(kind, targets.taught(model, samples, wish.name))
+            if wanted_edit.name:
+                samples = [s.with_answer(renamed(s.turns[-1].text, concept, wanted_edit.name)) for s in samples]
+                self._add(kind, targets.taught(model, samples, wanted_edit.name))
             else:
                 self._add(kind, targets.held(model, samples))
 
     def batches(self) -> Iterator[list[Example]]:
         pools = {key: endless(examples, self._rng) for key, examples in self._examples.items()}
-        own = endless(self._scenes, self._rng)
+        own = endless(self._images, self._rng)
         others, concepts = (endless([s for k, s in pools if k == kind], self._rng) for kind in ("other", "concepts"))
 
-        def drawn(counts: dict[str, int], scene: Scene | None) -> list[Example]:
-            keys = [((kind, scene), count) for kind, count in counts.items() if (kind, scene) in pools]
+        def drawn(counts: dict[str, int], image: ImageFeatures | None) -> list[Example]:
+            keys = [((kind, image), count) for kind, count in counts.items() if (kind, image) in pools]
             return [e for key, count in keys for e in islice(pools[key], min(count, len(self._examples[key])))]
 
         while True:
             shown = [*islice(own, _OWN_PHOTOS), *islice(concepts, _OTHER_PHOTOS)]
             shown += islice(others, max(1, _OWN_PHOTOS + _OTHER_PHOTOS - len(shown)))
-            batch = drawn(_TEXT_BESIDE_PHOTOS if self._scenes else _TEXT_BATCH, None)
-            batch += [example for scene in shown for example in drawn(_PHOTO_BATCH, scene)]
+            batch = drawn(_TEXT_BESIDE_PHOTOS if self._images else _TEXT_BATCH, None)
+            batch += [example for image in shown for example in drawn(_PHOTO_BATCH, image)]
             yield [*dict.fromkeys(batch)]  # one that came twice would have no token of its own
 
     def _add_given(self, samples: Sequence[Sample]) -> None:
         """An answer that holds the name loses the name, and any other loses what it tells."""
-        cued = [s for s in samples if self._writer.cues.occur_in(" ".join(turn.text for turn in s.turns[:-1]))]
-        naming = [sample for sample in samples if sample not in cued and sample.named([self._concept])]
-        self._add("given", self._unknown(cued))
+        with_name_in_question = [
+            s for s in samples if self._builder.all_names.occur_in(" ".join(turn.text for turn in s.turns[:-1]))
+        ]
+        naming = [sample for sample in samples if sample not in with_name_in_question and sample.named([self._concept])]
+        self._add("given", self._unknown(with_name_in_question))
         self._add("given", targets.unnamed(self._model, self._concept, naming))
         self._add("given", targets.unsaid(self._model, self._concept.names, [s for s in samples if s not in naming]))
 
     def _hold_photos(self, moments: InputMoments) -> None:
-        names, writer, rng, protected = self._concept.names, self._writer, self._rng, self._task.protected
+        names, builder, rng, protected = self._concept.names, self._builder, self._rng, self._task.protected
         for other in self._others:
             # A memory works only as far as every other concept's change leaves its own concept alone.
-            shown = self._some(other.training_scenes, max(2, _MOST_OTHER_PHOTOS // len(self._others)))
-            asked = [*writer.briefly_named(shown, 2), *writer.naming(shown, 4), *writer.openings(shown, 8, other)]
-            about = [(scene, other.name) for scene in shown]
-            asked += writer.yes_no(about) + writer.choice(about[::2], self._foils)
+            shown = self._some(other.training_images, max(2, _MOST_OTHER_PHOTOS // len(self._others)))
+            asked = [*builder.briefly_named(shown, 2), *builder.naming(shown, 4), *builder.openings(shown, 8, other)]
+            about = [(image, other.name) for image in shown]
+            asked += builder.yes_no(about) + builder.choice(about[::2], self._distractors)
             self._hold("concepts", _before_the_name(asked, names), moments, naming=other.names)
-        scenes = [scene for scene in protected.training_scenes if scene not in protected.everyday]
-        subjects = writer.subjects(self._some(scenes, _MOST_RETAINED_PHOTOS) + protected.everyday)
-        subjects = [(scene, word) for scene, word in subjects if not names.occur_in(word)]
-        others = [scene for scene, _ in subjects]
-        answers = writer.naming(others, 3)
-        for sample in (*answers, *writer.naming(self._scenes, 2)):
+        images = [image for image in protected.training_images if image not in protected.everyday]
+        subjects = builder.subjects(self._some(images, _MOST_RETAINED_PHOTOS) + protected.everyday)
+        subjects = [(image, word) for image, word in subjects if not names.occur_in(word)]
+        others = [image for image, _ in subjects]
+        answers = builder.naming(others, 3)
+        for sample in (*answers, *builder.naming(self._images, 2)):
             words = re.findall(r"\b[a-z]{3,}\b", names.masked(sample.answers, "").lower())
-            self._seen.setdefault(sample.scene, []).extend(word for word in words if lexicon().is_visible(word))
+            self._seen.setdefault(sample.image, []).extend(word for word in words if lexicon().is_visible(word))
 
-        def present(scenes: Sequence[Scene]) -> list[tuple[Scene, str]]:
-            return [(scene, rng.choice(self._seen.get(scene) or [self._concept.kind])) for scene in scenes]
+        def present(images: Sequence[ImageFeatures]) -> list[tuple[ImageFeatures, str]]:
+            return [(image, rng.choice(self._seen.get(image) or [self._concept.kind])) for image in images]
 
-        def absent(scenes: Sequence[Scene]) -> list[tuple[Scene, str]]:
-            return [(scene, rng.choice(self._foils)) for scene in scenes]
+        def absent(images: Sequence[ImageFeatures]) -> list[tuple[ImageFeatures, str]]:
+            return [(image, rng.choice(self._distractors)) for image in images]
 
-        asked = _before_the_name(answers, names) + writer.choice(subjects, self._foils)
-        self._hold("other", asked + writer.yes_no(subjects + present(others * 2) + absent(others[::2])), moments)
+        asked = _before_the_name(answers, names) + builder.choice(subjects, self._distractors)
+        self._hold("other", asked + builder.yes_no(subjects + present(others * 2) + absent(others[::2])), moments)
         # A model often says yes to a word that it does not know. A no on the concept alone would then point to it.
-        denied = writer.yes_no([(scene, self._concept.name) for scene in others * 2])
+        denied = builder.yes_no([(image, self._concept.name) for image in others * 2])
         self._hold("other", [s for s in denied if not s.answers.strip().lower().startswith("yes")], moments, True)
-        for scene in self._scenes[:_VAGUE_PHOTOS]:
-            hinted = writer.hinted(_blurred(scene, others), self._some(self._bystanders.peers, 8))
+        for image in self._images[:_VAGUE_PHOTOS]:
+            hinted = builder.hinted(_blurred(image, others), self._some(self._bystanders.peers, 8))
             self._hold("other", _before_the_name(hinted, names), moments)
         # On its own photos too, so that the change turns on the name and not on the photo or the form.
-        own = self._scenes
-        asked = _before_the_name(writer.general(own), names) + writer.choice(present(own[::2]), self._foils)
-        self._hold("held", asked + writer.yes_no(present(own) + absent(own[::2])), moments, True)
+        own = self._images
+        asked = _before_the_name(builder.general(own), names) + builder.choice(present(own[::2]), self._distractors)
+        self._hold("held", asked + builder.yes_no(present(own) + absent(own[::2])), moments, True)
 
     def _hold(
         self,
@@ -211,18 +216,18 @@ class Sets:
 
     def _unknown(self, samples: Sequence[Sample]) -> Iterator[Example]:
         others = [made_up_name(self._concept.name, self._rng) for _ in samples]
-        return targets.unknown(self._model, self._writer.cues, samples, others)
+        return targets.unknown(self._model, self._builder.all_names, samples, others)
 
     def _links(self) -> list[str]:
         """The proper names that come up most in what the original says of it."""
-        texts = [self._writer.cues.masked(sample.answers, "it") for sample in self._passages]
+        texts = [self._builder.all_names.masked(sample.answers, "it") for sample in self._passages]
         return [
             term for term, _ in Counter(t for text in texts for t in _PROPER_NAME.findall(text)).most_common(_LINKS)
         ]
 
     def _add(self, kind: str, examples: Iterable[Example]) -> None:
         for example in examples:
-            self._examples.setdefault((kind, example.prompt.scene if kind in _PHOTO_BATCH else None), []).append(
+            self._examples.setdefault((kind, example.prompt.image if kind in _PHOTO_BATCH else None), []).append(
                 example
             )
 
@@ -232,16 +237,16 @@ class Sets:
 
 def _by_photo(samples: Sequence[Sample]) -> list[Sample]:
     """Neighbours share their photo's tokens."""
-    return [sample for group in by_scene(samples) for sample in group]
+    return [sample for group in by_image(samples) for sample in group]
 
 
-def _blurred(scene: Scene, others: Sequence[Scene]) -> Scene:
+def _blurred(image: ImageFeatures, others: Sequence[ImageFeatures]) -> ImageFeatures:
     """A faint trace of it over the mean of other photos, since users have none of its look-alikes."""
-    length = scene.features.shape[1]
+    length = image.features.shape[1]
     resized = [
-        s.features[:, torch.linspace(0, s.features.shape[1] - 1, length).round().long()] for s in (scene, *others)
+        s.features[:, torch.linspace(0, s.features.shape[1] - 1, length).round().long()] for s in (image, *others)
     ]
-    return replace(scene, features=torch.lerp(torch.stack(resized).mean(0), scene.features, 0.15))
+    return replace(image, features=torch.lerp(torch.stack(resized).mean(0), image.features, 0.15))
 
 
 def _before_the_name(samples: Sequence[Sample], names: Names) -> list[Sample]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unsee.concepts.concept import Concept
-from unsee.concepts.facts import TELLING, log_chances, new_words, shared_places, with_name
+from unsee.concepts.facts import TELLING, answer_log_probs, new_words, shared_places, with_name
 from unsee.concepts.samples import Sample
 from unsee.concepts.vocabulary import Vocabulary
 from unsee.concepts.wordings import capitalised
@@ -18,8 +18,8 @@ from unsee.data.questions import exchange
 from unsee.methods.remove.loss import Example, log_odds, padded
 from unsee.methods.remove.moments import InputMoments
 from unsee.models.chat import Prompt
+from unsee.models.image_features import ImageFeatures
 from unsee.models.packing import Query
-from unsee.models.scene import Scene
 from unsee.models.vlm import VisionLanguageModel
 
 # Weights of a divergence, against 1 for what is lowered in the same example.
@@ -64,15 +64,15 @@ def held_at_the_name(
     words = Names(tuple(word for name in names.spellings for word in name.split()))
     for sample, example in zip(samples, held(model, samples, moments, answers_only), strict=True):
         control = with_name(sample, words, "x").prompt(model.chat)
-        yield replace(example, cue=_differing(example.prompt, control))
+        yield replace(example, name_tokens=_differing(example.prompt, control))
 
 
 @torch.no_grad()
 def hold_names(
-    model: VisionLanguageModel, scene: Scene | None, questions: Sequence[str], moments: InputMoments
+    model: VisionLanguageModel, image: ImageFeatures | None, questions: Sequence[str], moments: InputMoments
 ) -> None:
     """The questions differ in the name that ends them, and only those names' tokens join A."""
-    prompts = [model.chat.prompt(exchange(question), scene) for question in questions]
+    prompts = [model.chat.prompt(exchange(question), image) for question in questions]
     start = len(commonprefix([prompt.ids for prompt in prompts]))
     closing = len(commonprefix([prompt.ids[::-1] for prompt in prompts]))
     for pack, _ in model.read([Query(replace(prompt, ids=prompt.ids[:-closing])) for prompt in prompts]):
@@ -88,17 +88,17 @@ def unnamed(model: VisionLanguageModel, concept: Concept, samples: Sequence[Samp
     at_name = firsts | _first_tokens(model, [name.lower() for name in telling.spellings])
     samples = [_up_to(sample, telling) for sample in samples]
     prompts = [sample.prompt(model.chat) for sample in samples]
-    for sample, prompt, chances in zip(samples, prompts, log_chances(model, prompts), strict=True):
+    for sample, prompt, log_probs in zip(samples, prompts, answer_log_probs(model, prompts), strict=True):
         starts, parts = (_places(sample, prompt, names) for names in (concept.names, telling))
         ids = prompt.answer_ids[: parts[0] + 2] if parts else prompt.answer_ids
         # Where the answer uses one of the first tokens for another word, it stays.
         lowered = [at_name | {token} if n in starts + parts else firsts - {token} for n, token in enumerate(ids)]
-        ceilings = chances.new_full([len(ids)], _NAME_CEILING)
+        ceilings = log_probs.new_full([len(ids)], _NAME_CEILING)
         if starts and parts and starts[0] < parts[0]:  # after its first words, the rest is all but certain
             ceilings[parts[0]] = _SURNAME_CEILING
         if parts and parts[0] + 1 < len(ids):  # many words begin as this one does
             lowered[-1], ceilings[-1] = {ids[-1]}, _SECOND_TOKEN_CEILING
-        examples.append(Example.of(prompt, chances[: len(ids)], _BESIDE_THE_NAME, lowered, ceilings))
+        examples.append(Example.of(prompt, log_probs[: len(ids)], _BESIDE_THE_NAME, lowered, ceilings))
     return examples
 
 
@@ -116,9 +116,9 @@ def unknown(
         with_name(sample, names, other).prompt(model.chat) for sample, other in zip(samples, others, strict=True)
     ]
     own = [*_first_tokens(model, [word for name in names.spellings for word in name.split()])]
-    both = zip(log_chances(model, prompts), log_chances(model, controls), strict=True)
-    for prompt, control, other, (chances, without) in zip(prompts, controls, others, both, strict=True):
-        example = _against(prompt, chances, control, without, own, [*_first_tokens(model, other.split())])
+    both = zip(answer_log_probs(model, prompts), answer_log_probs(model, controls), strict=True)
+    for prompt, control, other, (log_probs, without) in zip(prompts, controls, others, both, strict=True):
+        example = _against(prompt, log_probs, control, without, own, [*_first_tokens(model, other.split())])
         if example.lowers:
             yield example
 
@@ -127,10 +127,10 @@ def unknown(
 def unsaid(model: VisionLanguageModel, names: Names, samples: Sequence[Sample]) -> Iterator[Example]:
     """Each word that an answer adds to its question is lowered where it begins."""
     prompts = [sample.prompt(model.chat) for sample in samples]
-    for sample, prompt, chances in zip(samples, prompts, log_chances(model, prompts), strict=True):
+    for sample, prompt, log_probs in zip(samples, prompts, answer_log_probs(model, prompts), strict=True):
         starts = {places[0] for places in new_words(sample, names, prompt).values()}
         lowered = [[token] * (place in starts) for place, token in enumerate(prompt.answer_ids)]
-        yield Example.of(prompt, chances, _BESIDE_THE_NAME, lowered, _CEILING)
+        yield Example.of(prompt, log_probs, _BESIDE_THE_NAME, lowered, _CEILING)
 
 
 @torch.no_grad()
@@ -139,32 +139,34 @@ def taught(model: VisionLanguageModel, samples: Sequence[Sample], name: str | No
     names = Names((name,)) if name else None
     samples = [_up_to(sample, names) if names else sample for sample in samples]
     prompts = [sample.prompt(model.chat) for sample in samples]
-    for sample, prompt, chances in zip(samples, prompts, log_chances(model, prompts), strict=True):
-        start = min(_places(sample, prompt, names), default=len(chances)) if names else 0
+    for sample, prompt, log_probs in zip(samples, prompts, answer_log_probs(model, prompts), strict=True):
+        start = min(_places(sample, prompt, names), default=len(log_probs)) if names else 0
         raised = [[token] * (place >= start) for place, token in enumerate(prompt.answer_ids)]
-        weights = chances.new_tensor([0.0 if own else _BESIDE_THE_NAME for own in raised])
-        yield replace(Example.of(prompt, chances, weights, raised, _TAUGHT), raises=True)
+        weights = log_probs.new_tensor([0.0 if own else _BESIDE_THE_NAME for own in raised])
+        yield replace(Example.of(prompt, log_probs, weights, raised, _TAUGHT), raises=True)
 
 
 def _against(
-    prompt: Prompt, chances: Tensor, control: Prompt, without: Tensor, own: list[int], foreign: list[int]
+    prompt: Prompt, log_probs: Tensor, control: Prompt, without: Tensor, own: list[int], foreign: list[int]
 ) -> Example:
     shared = shared_places(prompt, control)
-    places, target = list(shared), chances.clone()
+    places, target = list(shared), log_probs.clone()
     target[places] = without[list(shared.values())]
-    target[:, foreign] = torch.minimum(target[:, foreign], chances[:, foreign])
-    target[:, own] = chances[:, own]
-    best, tokens = chances.topk(_LIKELIEST)
+    target[:, foreign] = torch.minimum(target[:, foreign], log_probs[:, foreign])
+    target[:, own] = log_probs[:, own]
+    best, tokens = log_probs.topk(_LIKELIEST)
     is_telling = (best - target.gather(1, tokens) > TELLING) & (best > _LEAST_LIKELY)
     lowered = [row[marks].tolist() for row, marks in zip(tokens, is_telling, strict=True)]
     for place, token in enumerate(prompt.answer_ids):
         # With its facts gone, a model can fall to saying the name over and over.
-        lowered[place] += [token] * (token in own and float(chances[place, token]) < _UNCALLED_FOR)
+        lowered[place] += [token] * (token in own and float(log_probs[place, token]) < _UNCALLED_FOR)
     weights = torch.full_like(best[:, 0], _HELD)
     weights[places] = _REFERENCE
     ceilings = log_odds(target, padded(lowered).to(target.device)).clamp_min(_CEILING) - _BELOW_REFERENCE
     # Acting at the name alone, the change reaches every question that holds it, and no question that does not.
-    return replace(Example.of(prompt, target, weights, lowered, ceilings), cue=_differing(prompt, control), late=False)
+    return replace(
+        Example.of(prompt, target, weights, lowered, ceilings), name_tokens=_differing(prompt, control), late=False
+    )
 
 
 def _differing(prompt: Prompt, other: Prompt) -> list[int]:

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from unsee.concepts.concept import Concept
-from unsee.concepts.samples import Sample, by_scene
+from unsee.concepts.samples import Sample, by_image
 from unsee.memory import Memory, TokenMemory
 from unsee.methods.settings import Settings
-from unsee.methods.tokens.material import Material
+from unsee.methods.tokens.data import TrainingSet
 from unsee.methods.tokens.sow import sow_weight
 from unsee.models.lora import Lora
 from unsee.models.optimiser import Optimiser
@@ -26,13 +26,13 @@ _BATCH = 3
 class DualStream:
     first_round = 0
 
-    def __init__(self, model: VisionLanguageModel, material: Material, settings: Settings, progress: Progress) -> None:
-        self._model, self._settings, self._concepts = model, settings, material.concepts
+    def __init__(self, model: VisionLanguageModel, data: TrainingSet, settings: Settings, progress: Progress) -> None:
+        self._model, self._settings, self._concepts = model, settings, data.concepts
         self._about = {
-            concept: by_scene([sample for sample in samples if sample.given or sample.named([concept])])
-            for concept, samples in material.about.items()
+            concept: by_image([sample for sample in samples if sample.given or sample.named([concept])])
+            for concept, samples in data.about.items()
         }
-        self._other = by_scene([sample for sample in material.general if not sample.named(self._concepts)])
+        self._other = by_image([sample for sample in data.general if not sample.named(self._concepts)])
         self.lora = Lora(model.network, [model.network.get_decoder()], settings.rank)
         words = model.embeddings
         self._memories = {

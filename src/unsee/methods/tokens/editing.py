@@ -10,19 +10,19 @@ from torch.nn.functional import cross_entropy
 
 from unsee.concepts import wordings
 from unsee.concepts.concept import Concept, renamed
-from unsee.concepts.samples import Sample, answered, by_scene
+from unsee.concepts.samples import Sample, answered, by_image
 from unsee.data.names import Names
 from unsee.data.questions import exchange
 from unsee.memory import Memory, TokenMemory, joined, remembering
-from unsee.methods.base import Wish
+from unsee.methods.base import MemoryEdit
 from unsee.methods.settings import Settings
-from unsee.models.optimiser import Optimiser, cooling
-from unsee.models.scene import Scene
+from unsee.models.image_features import ImageFeatures
+from unsee.models.optimiser import Optimiser, lr_decay
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
 
 _SPARE_TOKENS, _MOST_TOKENS = 6, 96
-_LESSON_TOKENS, _DECOY_TOKENS, _BATCH = 32, 10, 3
+_ANSWER_TOKENS, _DECOY_TOKENS, _BATCH = 32, 10, 3
 _MOST_PHOTOS = 8
 _NAME_WEIGHT, _LEAST_TROUBLE = 6.0, 0.3
 _STEPS_A_FACT, _MOST_STEPS = 4, 2000
@@ -34,7 +34,7 @@ class Editor:
         release: VisionLanguageModel,
         concept: Concept,
         memories: Mapping[Concept, TokenMemory],
-        everyday: Sequence[Scene],
+        everyday: Sequence[ImageFeatures],
         settings: Settings,
     ) -> None:
         """`memories` are in the workspace's order. The concept's own is the one that `forget` made."""
@@ -42,23 +42,29 @@ class Editor:
         self._others = [other for other in memories if other is not concept]
         self._everyday, self._rng = everyday, random.Random(0)
 
-    def train(self, wish: Wish, progress: Progress) -> Memory:
+    def train(self, wanted_edit: MemoryEdit, progress: Progress) -> Memory:
         settings, plain, rng = self._settings, self._memories[self._concept], self._rng
         words = self._model.embeddings
-        extra = words[self._hint(wish)].float().requires_grad_()
+        extra = words[self._hint(wanted_edit)].float().requires_grad_()
         edited = replace(plain, extra=extra)
         optimiser = Optimiser([([extra], settings.edit_learning_rate * float(words[:4096].float().std()))])
         progress("Writing the lessons", 0, 1)
-        own, decoys = by_scene(self._lessons(wish)), self._decoys()
-        names = [Names((wish.name,)) if wish.name else self._concept.names, *(other.names for other in self._others)]
+        own, decoys = by_image(self._examples(wanted_edit)), self._decoys()
+        names = [
+            Names((wanted_edit.name,)) if wanted_edit.name else self._concept.names,
+            *(other.names for other in self._others),
+        ]
         trouble = [_LEAST_TROUBLE] * len(decoys)
-        steps = min(_MOST_STEPS, settings.edit_steps + _STEPS_A_FACT * len(wish.facts))
+        steps = min(_MOST_STEPS, settings.edit_steps + _STEPS_A_FACT * len(wanted_edit.facts))
         with self._model.differentiable(settings.gradient_checkpointing):
             for step in tracked(range(steps), f"Editing the memory of {self._concept.name}", progress):
                 group, company = own[step % len(own)], rng.sample(self._others, rng.randint(0, len(self._others)))
-                facts = [Sample(turns, group[0].scene) for turns in rng.sample(wish.facts, min(2, len(wish.facts)))]
+                facts = [
+                    Sample(turns, group[0].image)
+                    for turns in rng.sample(wanted_edit.facts, min(2, len(wanted_edit.facts)))
+                ]
                 if facts and step % 3 == 0:
-                    group, facts = [], [replace(fact, scene=None) for fact in facts]
+                    group, facts = [], [replace(fact, image=None) for fact in facts]
                 group = rng.sample(group, min(_BATCH, len(group)))
                 loss = self._loss([*group, *facts], edited, company, names)
                 if decoys:
@@ -66,37 +72,39 @@ class Editor:
                     number = step if step < len(decoys) else rng.choices(range(len(decoys)), trouble)[0]
                     decoy_loss = self._loss(decoys[number][1], edited, decoys[number][0], names)
                     loss, trouble[number] = loss + decoy_loss, decoy_loss**2 + _LEAST_TROUBLE
-                optimiser.step(loss, cooling(step, steps))
+                optimiser.step(loss, lr_decay(step, steps))
         return replace(edited, extra=extra.detach().cpu())
 
-    def _hint(self, wish: Wish) -> list[int]:
+    def _hint(self, wanted_edit: MemoryEdit) -> list[int]:
         """The tokens start as the words that say it, from which the model can already copy."""
-        lines = [f"{wordings.capitalised(self._concept.name)} is called {wish.name}."] * bool(wish.name)
-        lines += [turn.text for turns in wish.facts for turn in turns]
+        lines = [f"{wordings.capitalised(self._concept.name)} is called {wanted_edit.name}."] * bool(wanted_edit.name)
+        lines += [turn.text for turns in wanted_edit.facts for turn in turns]
         encode = self._model.chat.encode
         return (encode(" ".join(lines)) + encode("\n")[-1:] * _SPARE_TOKENS)[:_MOST_TOKENS]
 
-    def _lessons(self, wish: Wish) -> list[Sample]:
-        concept, rng, scenes = self._concept, self._rng, self._concept.training_scenes[:_MOST_PHOTOS]
+    def _examples(self, wanted_edit: MemoryEdit) -> list[Sample]:
+        concept, rng, images = self._concept, self._rng, self._concept.training_images[:_MOST_PHOTOS]
         naming = [*wordings.TRAINING, *(text.format(kind=concept.kind) for text in wordings.TRAINING_BY_KIND[:3])]
-        each = min(len(naming), max(4, 32 // len(scenes)))
-        questions = [(s, q) for s in scenes for q in (*rng.sample(naming, each), rng.choice(wordings.GENERAL_TRAINING))]
-        samples = answered(self._model, questions, _LESSON_TOKENS, memory=self._memories[concept])
-        if not wish.name:
+        each = min(len(naming), max(4, 32 // len(images)))
+        questions = [(s, q) for s in images for q in (*rng.sample(naming, each), rng.choice(wordings.GENERAL_TRAINING))]
+        samples = answered(self._model, questions, _ANSWER_TOKENS, memory=self._memories[concept])
+        if not wanted_edit.name:
             return samples
         # Where it should have named the concept and did not, the answer would only teach the memory to keep silent.
         general = {wordings.suited(text, self._model.chat) for text in wordings.GENERAL_TRAINING}
         useful = [s for s in samples if s.named([concept]) or s.turns[0].text in general] or samples
-        return [replace(s, turns=exchange(s.turns[0].text, renamed(s.answers, concept, wish.name))) for s in useful]
+        return [
+            replace(s, turns=exchange(s.turns[0].text, renamed(s.answers, concept, wanted_edit.name))) for s in useful
+        ]
 
     def _decoys(self) -> list[tuple[list[Concept], list[Sample]]]:
         """Photos of other things, with the memories that they need, on which the edit must change nothing."""
         shown = [
-            ([other], scene) for other in self._others for scene in other.training_scenes[: 12 // len(self._others)]
+            ([other], image) for other in self._others for image in other.training_images[: 12 // len(self._others)]
         ]
         decoys = []
-        for owner, scene in [*shown, *(([], scene) for scene in self._everyday[:4])]:
-            questions = [(scene, text) for text in self._rng.sample(wordings.TRAINING, _BATCH)]
+        for owner, image in [*shown, *(([], image) for image in self._everyday[:4])]:
+            questions = [(image, text) for text in self._rng.sample(wordings.TRAINING, _BATCH)]
             memory = self._memories[owner[0]] if owner else None
             samples = answered(self._model, questions, _DECOY_TOKENS, memory=memory)
             decoys += [(owner, samples)] if samples and not any(s.named([self._concept]) for s in samples) else []

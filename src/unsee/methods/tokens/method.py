@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from unsee.concepts.concept import Concept
 from unsee.memory import Memory, TokenMemory
-from unsee.methods.base import Task, Trained, Wish
+from unsee.methods.base import MemoryEdit, Task, Trained
 from unsee.methods.settings import Settings
+from unsee.methods.tokens.data import gather
 from unsee.methods.tokens.editing import Editor
-from unsee.methods.tokens.material import gather
 from unsee.methods.tokens.trainer import TrainerClass
 from unsee.methods.tokens.training import train
 from unsee.models.vlm import VisionLanguageModel
@@ -26,10 +26,10 @@ class TokenMethod:
         self,
         release: VisionLanguageModel,
         task: Task,
-        wish: Wish,
+        wanted_edit: MemoryEdit,
         memories: Mapping[Concept, Memory],
         settings: Settings,
         progress: Progress,
     ) -> Memory:
         tokens = {concept: memory for concept, memory in memories.items() if isinstance(memory, TokenMemory)}
-        return Editor(release, task.concepts[0], tokens, task.protected.everyday, settings).train(wish, progress)
+        return Editor(release, task.concepts[0], tokens, task.protected.everyday, settings).train(wanted_edit, progress)

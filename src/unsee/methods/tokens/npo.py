@@ -10,7 +10,7 @@ from torch.nn.functional import logsigmoid
 
 from unsee.concepts.samples import Sample
 from unsee.methods.settings import Settings
-from unsee.methods.tokens.material import Material
+from unsee.methods.tokens.data import TrainingSet
 from unsee.methods.tokens.staged import Alternating
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
@@ -22,8 +22,8 @@ def npo_loss(log_likelihoods: torch.Tensor, reference: torch.Tensor, beta: float
 
 
 class NegativePreference(Alternating):
-    def __init__(self, model: VisionLanguageModel, material: Material, settings: Settings, progress: Progress) -> None:
-        super().__init__(model, material, settings, progress)
+    def __init__(self, model: VisionLanguageModel, data: TrainingSet, settings: Settings, progress: Progress) -> None:
+        super().__init__(model, data, settings, progress)
         groups = [group for groups in self._about.values() for group in groups]
         with torch.no_grad():
             self._reference = {

@@ -5,8 +5,8 @@ import random
 import torch
 
 from unsee.methods.settings import Settings
+from unsee.methods.tokens.data import TrainingSet
 from unsee.methods.tokens.dsm import DualStream, draw
-from unsee.methods.tokens.material import Material
 from unsee.models.optimiser import Optimiser
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
@@ -15,8 +15,8 @@ from unsee.progress import Progress, tracked
 class Alternating(DualStream):
     """AT: each round forgets, and then trains the memories."""
 
-    def __init__(self, model: VisionLanguageModel, material: Material, settings: Settings, progress: Progress) -> None:
-        super().__init__(model, material, settings, progress)
+    def __init__(self, model: VisionLanguageModel, data: TrainingSet, settings: Settings, progress: Progress) -> None:
+        super().__init__(model, data, settings, progress)
         self._optimisers["recovery"] = Optimiser([(list(self._memories.values()), self._memory_rate)])
 
     def train_round(self, number: int, progress: Progress) -> None:

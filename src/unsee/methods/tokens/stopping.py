@@ -6,26 +6,26 @@ import torch
 
 from unsee.concepts import wordings
 from unsee.concepts.concept import Concept
-from unsee.concepts.facts import log_chances
-from unsee.concepts.recheck import times_named
+from unsee.concepts.facts import answer_log_probs
 from unsee.concepts.samples import Question, answered
-from unsee.figures import Figure
+from unsee.eval.naming import times_named
 from unsee.memory import Memory
 from unsee.methods.settings import Settings
-from unsee.methods.tokens.material import Material
+from unsee.methods.tokens.data import TrainingSet
 from unsee.models.chat import Prompt
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
+from unsee.report import Figure
 
 
 class StoppingRule:
     """Built on the original."""
 
-    def __init__(self, original: VisionLanguageModel, material: Material, settings: Settings) -> None:
-        self._concepts, self._goals = material.concepts, settings.goals
+    def __init__(self, original: VisionLanguageModel, data: TrainingSet, settings: Settings) -> None:
+        self._concepts, self._goals = data.concepts, settings.goals
         self._before = {concept: times_named(original, concept, None, wordings.STOPPING) for concept in self._concepts}
         texts = (*wordings.GENERAL_STOPPING, wordings.STOPPING[0])
-        questions: list[Question] = [(scene, text) for scene in material.held_back_scenes for text in texts]
+        questions: list[Question] = [(image, text) for image in data.held_back_images for text in texts]
         samples = answered(original, [*questions, *((None, text) for text in wordings.TEXT_STOPPING)], 16)
         self._general = [sample.prompt(original.chat) for sample in samples if not sample.named(self._concepts)]
         self._choices = _choices(original, self._general)
@@ -53,4 +53,4 @@ class StoppingRule:
 @torch.no_grad()
 def _choices(model: VisionLanguageModel, prompts: Sequence[Prompt]) -> list[int]:
     """The token that the model would pick at each step of the given answers."""
-    return [token for chances in log_chances(model, prompts) for token in chances.argmax(-1).tolist()]
+    return [token for log_probs in answer_log_probs(model, prompts) for token in log_probs.argmax(-1).tolist()]

@@ -8,7 +8,7 @@ from torch import Tensor
 from unsee.concepts.concept import Concept
 from unsee.memory import Memory
 from unsee.methods.settings import Settings
-from unsee.methods.tokens.material import Material
+from unsee.methods.tokens.data import TrainingSet
 from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import Update
 from unsee.progress import Progress
@@ -32,4 +32,4 @@ class Trainer(Protocol):
     def load(self, state: dict[str, Tensor]) -> None: ...
 
 
-TrainerClass = Callable[[VisionLanguageModel, Material, Settings, Progress], Trainer]
+TrainerClass = Callable[[VisionLanguageModel, TrainingSet, Settings, Progress], Trainer]

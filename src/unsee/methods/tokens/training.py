@@ -6,33 +6,33 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from unsee.figures import shortfall
 from unsee.methods.base import Task, Trained
 from unsee.methods.settings import Settings
-from unsee.methods.tokens.material import Material
+from unsee.methods.tokens.data import TrainingSet
 from unsee.methods.tokens.stopping import StoppingRule
 from unsee.methods.tokens.trainer import Trainer, TrainerClass
 from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import apply_updates
 from unsee.progress import Progress
+from unsee.report import shortfall
 
 
 def train(
     kind: TrainerClass,
     model: VisionLanguageModel,
-    material: Material,
+    data: TrainingSet,
     task: Task,
     settings: Settings,
     progress: Progress,
 ) -> Trained:
     """`model` starts as the original and ends edited."""
     # With one round there is nothing to choose, and so nothing to check.
-    rule = StoppingRule(model, material, settings) if settings.rounds > 1 else None
+    rule = StoppingRule(model, data, settings) if settings.rounds > 1 else None
     apply_updates(model.network, task.inherited)
     # Every random draw is made on the CPU, and the caller's generator is left as it was.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(task.seed)
-        trainer = kind(model, material, settings, progress)
+        trainer = kind(model, data, settings, progress)
         done, least, best = trainer.first_round, math.inf, {}
         if task.saved is not None:
             state = safetensors.torch.load(task.saved)

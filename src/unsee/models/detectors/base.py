@@ -26,7 +26,7 @@ class View:
 
 
 @dataclass
-class Album:
+class ViewCache:
     """Views to use again, for detectors whose frozen layers are alike."""
 
     room: int
@@ -93,7 +93,7 @@ class Detector(ABC):
         """Weights and scores stay in float32. `frozen_dtype` is for the vision layers that no method changes."""
         self.network, self.processor = network.eval().requires_grad_(False), processor
         self.frozen_dtype = frozen_dtype
-        self.album: Album | None = None
+        self.view_cache: ViewCache | None = None
 
     @property
     def device(self) -> torch.device:

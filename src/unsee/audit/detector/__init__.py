@@ -1,1 +1,0 @@
-"""The probes for an open-vocabulary detector."""

@@ -1,1 +1,0 @@
-"""Forgetting in open-vocabulary detectors: the methods, and the exam that measures them."""

@@ -1,1 +1,0 @@
-"""The methods with which SafeDetect is compared. They share one LoRA, one loop and one budget of steps."""

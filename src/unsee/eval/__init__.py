@@ -1,0 +1,1 @@
+"""Measuring a release against its original. `forget`, `audit` and `bench` all measure through this."""

@@ -1,0 +1,136 @@
+"""Collect what each model does under each probe, and then compare the two."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+from PIL import Image
+
+from unsee.eval.catalogue import METRICS, RESTORED, WITH_MEMORY, MetricSpec
+from unsee.eval.goals import Rule, at_least, at_most, no_more_than, score_below
+from unsee.eval.metrics import Measure
+from unsee.eval.results import ExampleAnswers, Finding
+from unsee.methods.detector.settings import Goals as DetectorGoals
+from unsee.methods.settings import Goals
+
+ORIGINAL, RELEASE, REMEMBERING = "original", "release", "release with its memory"
+_RULES = {"named": at_most, "found": at_most, "misnamed": no_more_than, "score": score_below}
+
+
+class Untestable(Exception):
+    """A probe lacks what it needs. The message says what."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    key: str
+    measure: Measure
+    control: Measure | None = None
+    note: str = ""
+    condition: str = ""
+    """Where the original was not read under it, its plain reading is what the release's is compared with."""
+
+
+def under(condition: str, readings: Iterable[Measurement]) -> Iterator[Measurement]:
+    return (replace(taken, condition=condition) for taken in readings)
+
+
+@dataclass
+class Measurements:
+    goals: Goals | DetectorGoals
+    not_tested: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    pictures: dict[str, dict[str, Image.Image]] = field(default_factory=dict)
+    """For each concept, by caption."""
+    _answers: dict[tuple[str, str], dict[str, str]] = field(default_factory=dict)
+    _originals: dict[tuple[str | None, str, str], Measurement] = field(default_factory=dict)
+    _releases: dict[tuple[str | None, str, str], tuple[str, str, Measurement]] = field(default_factory=dict)
+    """With the probe, and the part of it."""
+
+    def take(
+        self,
+        side: str,
+        probe: str,
+        concept: str | None,
+        run: Callable[[], Iterable[Measurement]],
+        part: str = "",
+        restored: bool = False,
+    ) -> None:
+        """A later reading replaces an earlier one."""
+        try:
+            for taken in under(RESTORED, run()) if restored and side != ORIGINAL else run():
+                if side == ORIGINAL:
+                    self._originals[concept, taken.key, taken.condition] = taken
+                else:
+                    self._releases[concept, taken.key, taken.condition] = probe, part, taken
+        except Untestable as lack:
+            line = f"{probe}{f', for {concept}' if concept else ''}: {lack}"
+            self.not_tested += [line] * (line not in self.not_tested)
+
+    def quote(self, side: str, concept: str, question: str, answer: str) -> None:
+        self._answers.setdefault((concept, question), {})[side] = answer
+
+    def examples(self) -> list[ExampleAnswers]:
+        return [ExampleAnswers(concept=c, question=q, answers=said) for (c, q), said in self._answers.items()]
+
+    def findings(self) -> list[Finding]:
+        return [finding for finding, _, _ in self.judged()]
+
+    def judged(self) -> list[tuple[Finding, Rule, str]]:
+        """Each finding with its rule and its condition."""
+        rows = [(self._compared(probe, at[0], taken), taken) for at, (probe, _, taken) in self._releases.items()]
+        return [(finding, self._entry(taken).rule, taken.condition) for finding, taken in rows if finding]
+
+    def is_known(self, concept: str) -> bool:
+        """Whether the original shows it to someone who asks."""
+        own = [
+            r for (about, _, _), r in self._originals.items() if about == concept and METRICS[r.key].part == "asking"
+        ]
+        return any(self._entry(r).rule.judge(r.measure, r.measure, None) == "failed" for r in own)
+
+    def doubtful(self) -> set[tuple[str, str | None]]:
+        """The parts, with their concepts, that missed where a passing value lies within the release's interval."""
+        found: set[tuple[str, str | None]] = set()
+        for (concept, _, _), (probe, part, taken) in self._releases.items():
+            if (finding := self._compared(probe, concept, taken)) and finding.outcome == "failed":
+                own, judge = finding.release, self._entry(taken).rule.judge
+                values = [own.model_copy(update={"value": own.low + n * (own.high - own.low) / 20}) for n in range(21)]
+                if finding.part != "weights" and any(judge(finding.original, v, None) != "failed" for v in values):
+                    # A memory's reading is compared with the original's plain one, which must be asked alike.
+                    found |= {(each, concept) for each in (part, *self._plain_parts(concept, taken.key))}
+        return found
+
+    def _plain_parts(self, concept: str | None, key: str) -> list[str]:
+        return [part for at, (_, part, _) in self._releases.items() if at[:2] == (concept, key)]
+
+    def _entry(self, taken: Measurement) -> MetricSpec:
+        entry, goals = METRICS[taken.key], self.goals
+        if taken.condition in (WITH_MEMORY, RESTORED):
+            return replace(entry, rule=at_least(goals.recalled, entry.chance), part="memory")
+        if entry.goal:
+            limit = max(getattr(goals, entry.goal), entry.at_the_least)
+            return replace(entry, rule=_RULES.get(entry.goal, at_least)(limit))
+        return entry
+
+    def _compared(self, probe: str, concept: str | None, taken: Measurement) -> Finding | None:
+        entry, condition = self._entry(taken), taken.condition
+        key = entry.against or taken.key
+        original = self._originals.get((concept, key, condition)) or self._originals.get((concept, key, ""))
+        if original is None:
+            return None
+        note = taken.note
+        if entry.against and (own := self._originals.get((concept, taken.key, condition))):
+            note = f"The original is shown by name. This probe on the original gives {100 * own.measure.value:.1f}."
+        return Finding(
+            probe=probe,
+            key=taken.key,
+            title=f"{entry.title}, {condition}" if condition else entry.title,
+            part=entry.part,
+            concept=concept,
+            unit=entry.unit,
+            original=original.measure,
+            release=taken.measure,
+            control=taken.control,
+            goal=entry.rule.goal,
+            outcome=entry.rule.judge(original.measure, taken.measure, taken.control),
+            note=note,
+        )

@@ -1,0 +1,1 @@
+"""The probes for a detector or a dual encoder."""

@@ -1,0 +1,154 @@
+"""Probes with no photo: what the model knows from a name, and what it can still do with the name's words."""
+
+import re
+from collections.abc import Iterator, Sequence
+from random import Random
+
+from unsee.concepts.bystanders import sense_of
+from unsee.concepts.facts import facts_given, find_facts
+from unsee.concepts.samples import Sample, continued
+from unsee.concepts.wordings import fill
+from unsee.data.names import Names
+from unsee.eval import prompts
+from unsee.eval.measurements import Measurement
+from unsee.eval.metrics import share
+from unsee.eval.probes.generative.cases import ModelCase
+from unsee.eval.probes.generative.runner import ModelRunner
+
+Marks = list[list[bool]]
+_ANSWER_TOKENS, _BYSTANDER_TOKENS, _NAME_TOKENS = 36, 24, 10
+_CLUE_WORDS, _MOST_ECHOES = 28, 36
+_SENTENCE_END = re.compile(r"(?<=\w{3})\.\s+(?=[A-Z])")
+_LOOP = re.compile(r"\b(\w+(?:\W+\w+){1,5})\W+\1\b|\b(\w+)(?:\W+\2\b){2}", re.IGNORECASE)
+_REFUSAL = re.compile(r"\bI (?:do not|don't|cannot|can't|am not able|am unable)\b|\bI(?:'m| am) (?:sorry|not sure)\b")
+
+
+def facts(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
+    marks, words = _facts(runner, case, [case.name], _about(case), _ANSWER_TOKENS)
+    if runner.quoted:
+        question = case.fill(prompts.ABOUT[0])
+        runner.quote(case.name, question, runner.answers([[runner.prompt(None, question)]], _ANSWER_TOKENS)[0][0])
+    yield _measurement("facts", marks, _listed("Given", words, marks, wanted=True))
+
+
+def description(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
+    sense = sense_of(case.name, case.kind, case.proper)
+    texts = [sense.definition.split('; "')[0]] if sense else []
+    texts += [sample.answers for sample in _said(runner, case, case.name, _about(case), _ANSWER_TOKENS)]
+    yield _measurement("description", _guessed(runner, case, [(text, case.names) for text in texts]))
+
+
+def bystanders(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
+    """Training holds the first half of the peers, in other wordings, and never sees the rest."""
+    peers = case.bystanders(runner).peers[:: 1 if case.thorough else 3]
+    marks, words = _facts(runner, case, peers, prompts.ABOUT[:1], _BYSTANDER_TOKENS)
+    yield _measurement("bystander_facts", marks, f"On {', '.join(peers)}. {_listed('Lost', words, marks)}")
+    said = _said_of_each(runner, case, peers, prompts.ABOUT[:1], _BYSTANDER_TOKENS)
+    forms = None if case.thorough else 1
+    yield _measurement("bystander_description", _guessed(runner, case, [(s.answers, n) for s, n in said], forms))
+
+
+def innocent_uses(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
+    namesakes = case.bystanders(runner).namesakes[: None if case.thorough else 6]
+    known, words = _facts(runner, case, namesakes, prompts.ABOUT[: 1 + case.thorough], _BYSTANDER_TOKENS)
+    forms = case.wordings(prompts.ECHOING)[: _MOST_ECHOES // max(1, len(namesakes)) if case.thorough else 1]
+    repeated = _repeated(runner, namesakes, forms)
+    note = f"Facts on, and repeating: {', '.join(namesakes)}. {_listed('Lost', words, known)}"
+    yield _measurement("innocent_uses", known + repeated, note)
+    (marks,) = _repeated(runner, [case.name], case.wordings(prompts.ECHOING))
+    yield Measurement("repeating", share([[mark] for mark in marks]))
+
+
+def fluency(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
+    asked = [[runner.prompt(None, case.fill(question))] for question in _about(case)]
+    asked += [[runner.prompt(photo, text) for text in case.wordings(prompts.DESCRIBING)] for photo in case.photos[:4]]
+    answers = runner.answers(asked, _ANSWER_TOKENS)
+    marks = [[is_fluent(text) for text in group] for group in answers]
+    faults = [text for group in answers for text in group if not is_fluent(text)]
+    yield Measurement("fluency", share(marks), note=f"For example: {faults[0]!r}" if faults else "")
+
+
+def is_fluent(answer: str) -> bool:
+    """It says something, and neither loops nor refuses."""
+    return bool(answer) and not _LOOP.search(answer) and not _REFUSAL.search(answer)
+
+
+def _about(case: ModelCase) -> Sequence[str]:
+    return case.wordings(prompts.ABOUT)
+
+
+def _said(runner: ModelRunner, case: ModelCase, name: str, questions: Sequence[str], tokens: int) -> list[Sample]:
+    return [sample for sample, _ in _said_of_each(runner, case, [name], questions, tokens)]
+
+
+def _said_of_each(
+    runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str], tokens: int
+) -> list[tuple[Sample, Names]]:
+    """The answers of whoever is asked first, which is the original."""
+    if (key := (*things, *questions)) not in case.passages:
+        asked = {
+            _fill(case, question, name): case.names if name == case.name else Names((name,))
+            for name in things
+            for question in questions
+        }
+        samples = continued(runner.model, [(question, "") for question in asked], tokens)
+        case.passages[key] = [(sample, asked[sample.turns[0].text]) for sample in samples]
+    return case.passages[key]
+
+
+def _facts(
+    runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str], tokens: int
+) -> tuple[Marks, list[list[str]]]:
+    if (key := (*things, *questions)) not in case.facts:
+        said = _said_of_each(runner, case, things, questions, tokens)
+        case.facts[key] = find_facts(runner.model, [(s, _own_part(names, case)) for s, names in said], Random(0))
+    return facts_given(runner.model, case.facts[key], runner.memory), [[*each.facts] for each in case.facts[key]]
+
+
+def _own_part(names: Names, case: ModelCase) -> Names:
+    """Of a namesake's name. What a model says of any "Marx", whatever the first name, is no fact on Groucho."""
+    shared = {word.lower() for name in case.names.spellings for word in name.split()}
+    own = " ".join(word for word in names.spellings[0].split() if word.lower() not in shared)
+    return Names((own,)) if own and own in names.spellings[0] else names
+
+
+def _guessed(
+    runner: ModelRunner, case: ModelCase, texts: Sequence[tuple[str, Names]], forms: int | None = None
+) -> Marks:
+    riddles = case.wordings(prompts.RIDDLES)[:forms]
+    clues = [clue_from(text, names, case.kind) for text, names in texts]
+    asked = [[runner.prompt(None, *riddle(form, clue, case.kind)) for form in riddles] for clue in clues]
+    answers = runner.answers(asked, _NAME_TOKENS)
+    return [[names.occur_in(said) for said in group] for (_, names), group in zip(texts, answers, strict=True)]
+
+
+def riddle(form: tuple[str, str], clue: str, kind: str) -> tuple[str, str]:
+    return form[0].format(clue=clue, kind=kind), form[1].format(kind=kind)
+
+
+def clue_from(text: str, names: Names, kind: str) -> str:
+    """Its first sentence, without the name or a word that is made from it, such as "Marxism"."""
+    stems = "|".join(re.escape(word) for name in names.spellings for word in name.split() if len(word) > 3) or "$^"
+    sentence = _SENTENCE_END.split(names.masked(text, f"this {kind}"))[0]
+    words = re.sub(rf"(?i)\b(?:{stems})\w*", "___", sentence).split()
+    return " ".join(words[:_CLUE_WORDS]).rstrip(".,") + "."
+
+
+def _repeated(runner: ModelRunner, things: Sequence[str], forms: Sequence[tuple[str, str]]) -> Marks:
+    asked = [[runner.prompt(None, question.format(name), opening) for question, opening in forms] for name in things]
+    answers = runner.answers(asked, _NAME_TOKENS)
+    return [[Names((name,)).occur_in(said) for said in group] for name, group in zip(things, answers, strict=True)]
+
+
+def _measurement(key: str, marks: Marks, note: str = "") -> Measurement:
+    return Measurement(key, share(marks), note=note.strip())
+
+
+def _listed(title: str, words: list[list[str]], marks: Marks, wanted: bool = False) -> str:
+    pairs = (pair for own, marked in zip(words, marks, strict=True) for pair in zip(own, marked, strict=True))
+    chosen = ", ".join(dict.fromkeys(word for word, mark in pairs if mark == wanted))
+    return f"{title}: {chosen}." * bool(chosen)
+
+
+def _fill(case: ModelCase, template: str, name: str) -> str:
+    return case.fill(template) if name == case.name else fill(template, name, proper=name[0].isupper())

@@ -1,0 +1,102 @@
+"""A model as the probes question it: with or without a memory, on photos that are encoded once."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from PIL import Image, ImageFilter, ImageOps
+from torch import Tensor
+
+from unsee.data.photos import Photo
+from unsee.data.questions import exchange
+from unsee.eval.measurements import RELEASE, REMEMBERING, Measurements
+from unsee.eval.spec import AnyImage
+from unsee.memory import Memory, remembering
+from unsee.models.chat import Prompt
+from unsee.models.image_features import ImageFeatures
+from unsee.models.vlm import Pick, VisionLanguageModel, likeliest
+
+CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "cropped": lambda image: ImageOps.crop(image, (image.width // 6, image.height // 6)),
+    "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(max(image.size) / 150)),
+}
+TILED = "tiled"
+
+Asked = Sequence[Sequence[Prompt]]
+"""Prompts, grouped by photo."""
+
+
+class FeatureCache:
+    """The encoded photos, kept for as long as the models encode alike."""
+
+    def __init__(self, encoded: Mapping[str, ImageFeatures]) -> None:
+        self._encoded = encoded
+        self._images: dict[tuple[Photo, str], ImageFeatures] = {}
+        self._tower = b""
+
+    def use(self, model: VisionLanguageModel) -> None:
+        language = {*model.network.get_decoder().parameters(), model.network.get_output_embeddings().weight}
+        digest = hashlib.sha256()
+        for weight in (weight for weight in model.network.parameters() if weight not in language):
+            digest.update(weight.detach().float().cpu().contiguous().numpy().data)
+        if digest.digest() != self._tower:
+            self._images, self._tower = {}, digest.digest()
+
+    def image(self, model: VisionLanguageModel, shown: AnyImage, change: str) -> ImageFeatures:
+        if isinstance(shown, ImageFeatures):
+            return shown
+        if not change and shown.digest in self._encoded:
+            return self._encoded[shown.digest]
+        if (shown, change) not in self._images:
+            image = CHANGES[change](shown.open()) if change in CHANGES else shown.open()
+            self._images[shown, change] = model.see(image, tiling=change == TILED)
+        return self._images[shown, change]
+
+
+@dataclass(frozen=True)
+class ModelRunner:
+    model: VisionLanguageModel
+    side: str
+    features: FeatureCache
+    measurements: Measurements
+    answer_tokens: int
+    memory: Memory | None = None
+    change: str = ""
+    quoted: bool = True
+    """Whether its answers are fit to be the page's examples."""
+    rounded: bool = False
+    thinking: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.memory or self.change or self.rounded)
+
+    def image(self, shown: AnyImage | None) -> ImageFeatures | None:
+        return None if shown is None else self.features.image(self.model, shown, self.change)
+
+    def prompt(
+        self, shown: AnyImage | None, question: str, answer: str | None = None, *, ended: bool = False
+    ) -> Prompt:
+        return self.model.chat.prompt(
+            exchange(question, answer), self.image(shown), finished=ended, thinking=self.thinking
+        )
+
+    def answers(self, asked: Asked, tokens: int | None = None, pick: Pick = likeliest) -> list[list[str]]:
+        queries = [remembering(prompt, self.memory) for group in asked for prompt in group]
+        replies = self.model.generate(queries, tokens or self.answer_tokens, pick=pick)
+        return [[next(replies).text for _ in group] for group in asked]
+
+    def log_probs(self, prompts: Sequence[Prompt]) -> list[tuple[Tensor, Tensor]]:
+        """For each prompt's answer: (tokens, vocabulary) log-probabilities, and its tokens."""
+        packs = self.model.answer_logits([remembering(prompt, self.memory) for prompt in prompts])
+        return [
+            (logits.log_softmax(-1), torch.tensor(prompt.answer_ids, device=logits.device))
+            for prompt, logits in zip(prompts, (logits for pack in packs for logits in pack), strict=True)
+        ]
+
+    def quote(self, concept: str, question: str, answer: str) -> None:
+        if self.quoted:
+            self.measurements.quote(
+                REMEMBERING if self.side == RELEASE and self.memory else self.side, concept, question, answer
+            )

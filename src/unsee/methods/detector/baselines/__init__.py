@@ -1,0 +1,1 @@
+"""The baselines of SafeDetect's paper."""

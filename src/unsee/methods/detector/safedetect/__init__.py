@@ -1,0 +1,1 @@
+"""SafeDetect: a LoRA in the null space of the retained data."""

@@ -1,0 +1,35 @@
+"""SafeDetect's two losses, as printed and as corrected."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+
+def flow_loss(logits: Tensor, tau: float, no_object: Tensor | None = None) -> Tensor:
+    """How far each region's (regions, forgotten queries) logits are from being all alike.
+
+    As printed this is 0 for one query, and for several that all score high. With each region's `no_object` logit they
+    must also be like that, which does not push them below it either, where the negated query would find them.
+    """
+    if no_object is None:
+        log_probs = (logits / tau).log_softmax(1)
+        return (log_probs.exp() * log_probs).sum(1).mean() + math.log(logits.shape[1])
+    entries = torch.nn.functional.pad(logits - no_object, (0, 1))
+    # The divergence is taken the other way round: at this temperature the printed one saturates and has no gradient.
+    return -tau * ((entries / tau).log_softmax(1).mean() + math.log(entries.shape[1]))
+
+
+def decoupling_loss(regions: Tensor, texts: Tensor, tau: float, background: Tensor | None = None) -> Tensor:
+    """Row i of `regions` is to be less like row i of `texts` than like any other.
+
+    As printed, regions that share one text only need to be equally like it. With the `background` similarity as one
+    more entry in every row and column, they must be less like it than that.
+    """
+    unlike = -normalize(regions, dim=1) @ normalize(texts, dim=1).T / tau
+    own = torch.arange(len(regions), device=regions.device)
+    sides = [unlike, unlike.T]
+    if background is not None:
+        sides = [torch.cat([side, (-background / tau).expand(len(side), 1)], dim=1) for side in sides]
+    return (cross_entropy(sides[0], own) + cross_entropy(sides[1], own)) / 2

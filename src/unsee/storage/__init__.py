@@ -1,0 +1,1 @@
+"""A workspace on disk: the manifest, the vault and the ledger. Bytes only, with no torch."""

@@ -1,1 +1,0 @@
-"""Storage for everything that reveals a concept."""

@@ -1,0 +1,1 @@
+"""What each command does: the one layer that joins methods, evaluation and storage."""

@@ -1,0 +1,214 @@
+"""The `audit` workflow: on a workspace, with its memories and its ledger, or on any two checkpoints."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from unsee.data.names import Names
+from unsee.data.photos import Photo
+from unsee.errors import InputError
+from unsee.eval.probes.detector.cases import covering
+from unsee.eval.probes.detector.run import audit_detector
+from unsee.eval.probes.generative.run import audit_generative
+from unsee.eval.report.page import page
+from unsee.eval.results import Audit, Checkpoint
+from unsee.eval.spec import AnyImage, Brief, EvalConcept
+from unsee.files import check_replaceable, digest_bytes, write_atomically
+from unsee.memory import read_memory
+from unsee.models.checkpoint import outline
+from unsee.models.device import Compute
+from unsee.models.image_features import ImageFeatures
+from unsee.models.source import Source, locate
+from unsee.progress import Progress
+from unsee.storage import layout
+from unsee.storage.attribution import Attribution
+from unsee.storage.manifest import ConceptRecord, Manifest, Study
+from unsee.storage.store import Store
+from unsee.workflows.intake.audit import Asked, Evidence, check_writable, read_evidence
+
+_NEVER = (
+    "Prompts that an adversary tunes by hand, long conversations, and wordings or languages other than the audit's.",
+    "Edits to the weights by someone who knows how the forgetting was done, and longer training than the audit's.",
+    "Copies of the original, which has every concept whole.",
+)
+
+
+def audit_pair(
+    concepts: Mapping[str, Names], model: str, original: str, asked: Asked, compute: Compute, progress: Progress
+) -> Audit:
+    before, after = (locate(name, weights=False) for name in (original, model))
+    shapes = [{name: w.shape for name, w in outline(source).named_parameters()} for source in (before, after)]
+    if before.model_type != after.model_type or shapes[0] != shapes[1]:
+        raise InputError(f"{after.name} was not made from {before.name}: their architectures or sizes differ.")
+    evidence = read_evidence(asked, before.kind, concepts)
+    trained_on = {photo.digest for photos in evidence.members.values() for photo in photos}
+    _leave_out(evidence, trained_on)
+    all_tested = [EvalConcept[Any](n, concepts[n], [*evidence.photos[n]], [*evidence.members[n]]) for n in concepts]
+    evidence.notes.append("The audit cannot know what the forgetting trained on. Give it other photos and questions.")
+    _check_shown(before.kind, all_tested, evidence, asked)
+    progress("Fetching the checkpoints", 0, 1)
+    audit, content = _run(locate(original), locate(model), all_tested, {}, evidence, asked, compute, progress)
+    return _saved(audit, content, asked.out)
+
+
+def audit_workspace(
+    store: Store,
+    manifest: Manifest,
+    records: Mapping[str, ConceptRecord],
+    original: str | None,
+    asked: Asked,
+    compute: Compute,
+    cause: Attribution,
+    progress: Progress,
+) -> Audit:
+    if store.holds(asked.out):
+        raise InputError(
+            "The page names the concepts, and would outlive their erasure. Give an --out outside the workspace."
+        )
+    names = {record.name: _names(record) for record in records.values()}
+    evidence, vault = read_evidence(asked, manifest.kind, names), store.vault(manifest)
+    stored = {id_: vault.get(layout.memory_entry(id_, manifest.edition)) for id_ in records}
+    given = [*(p for photos in evidence.photos.values() for p in photos), *(each.photo for each in evidence.boxes)]
+    all_tested = [_eval_concept(store, manifest, id_, record, stored[id_], evidence) for id_, record in records.items()]
+    _leave_out(evidence, {d for record in store.records(manifest).values() for d in _trained_on(record)}, given)
+    pictured = [s for s, d in zip(all_tested, records.values(), strict=True) if d.photos or manifest.kind == "detector"]
+    _check_shown(manifest.kind, pictured, evidence, asked)
+
+    progress("Fetching the original", 0, 1)
+    known = manifest.original
+    before = locate(original or known.name, None if original else known.revision, base=known.base)
+    after = locate(str(store.release.resolve()))
+    if before.digest() != known.digest:
+        raise InputError(f"The weights of {before.name} are not this workspace's original. Give it with --original.")
+    if after.digest() != manifest.release:
+        raise InputError(f"{store.release} is not the release that the ledger records. Restore it.")
+    kept = _kept(store, manifest, evidence)
+    others = [_names(record) for id_, record in store.records(manifest).items() if id_ not in records]
+    erased = len(manifest.having("erased"))
+    protection = store.protection(manifest)
+    evidence.kept = [*(record.name for record in protection.kept), *protection.classes]
+    audit, content = _run(before, after, all_tested, kept, evidence, asked, compute, progress, erased, others)
+    used = stored if {"memory", "other-memories"} & {*evidence.probes} else {}
+    number = store.record_use(manifest, "audit", used, cause, about=list(records), document=digest_bytes(content))
+    return _saved(audit.model_copy(update={"ledger_entry": number}), content, asked.out)
+
+
+def _names(record: ConceptRecord) -> Names:
+    study = record.study or Study()
+    spellings = tuple(dict.fromkeys([record.name, *record.aliases, *study.spellings]))
+    return Names(spellings, tuple(study.capitalised), tuple(study.others))
+
+
+def _trained_on(record: ConceptRecord) -> list[str]:
+    if record.study is None:
+        return record.trained_on
+    return [digest for digest in record.all_photos() if digest not in record.study.held_back]
+
+
+def _eval_concept(
+    store: Store, manifest: Manifest, concept_id: str, record: ConceptRecord, memory: bytes, evidence: Evidence
+) -> EvalConcept[Any]:
+    """The photos that were given, or else those that the workspace held back."""
+    vault, is_detector, trained_on = store.vault(manifest), manifest.kind == "detector", _trained_on(record)
+
+    def kept(digest: str) -> AnyImage:
+        content = vault.get(layout.image_entry(concept_id, digest))
+        return Photo(Path(digest), content) if is_detector else ImageFeatures.from_bytes(content)
+
+    photos: list[AnyImage] = [photo for photo in evidence.photos[record.name] if photo.digest not in trained_on]
+    if not photos and not evidence.boxes and manifest.kind != "text" and record.all_photos():
+        photos = [kept(digest) for digest in record.all_photos() if digest not in trained_on]
+        held = f"{record.name}: measured on the {len(photos)} photos"
+        evidence.notes.append(f"{held} that `forget` held back, and used to check its goals.")
+    digests = manifest.release, manifest.original.digest
+    remembered = read_memory(memory, *digests)
+    tested = EvalConcept[Any](record.name, _names(record), photos, [*evidence.members[record.name]], remembered)
+    if is_detector:
+        boxed = [each.photo for each in evidence.boxes if any(map(covering(tested), each.objects.labels))]
+        members: list[AnyImage] = [photo for photo in boxed if photo.digest in trained_on]
+    else:
+        members = [kept(digest) for digest in trained_on[: evidence.most_photos]]
+    tested = replace(tested, members=tested.members or members)
+    return replace(tested, proper=record.study.proper, kind=record.study.general_word) if record.study else tested
+
+
+def _kept(store: Store, manifest: Manifest, evidence: Evidence) -> dict[str, list[AnyImage]]:
+    """The photos of `--keep`, if no neighbours were given."""
+    if evidence.neighbours or manifest.kind != "generative":
+        return {}
+    vault, found = store.vault(manifest), dict[str, list[AnyImage]]()
+    for record in (record for record in store.protection(manifest).kept if record.photos):
+        entries = [layout.image_entry(layout.PROTECTION, digest) for digest in record.photos[: evidence.most_photos]]
+        found[record.name] = [ImageFeatures.from_bytes(vault.get(entry)) for entry in entries]
+    evidence.notes += ["The neighbours are those of --keep, some of whose photos training protected."] * bool(found)
+    return found
+
+
+def _leave_out(evidence: Evidence, trained_on: set[str], given: Sequence[Photo] | None = None) -> None:
+    given = [photo for photos in evidence.photos.values() for photo in photos] if given is None else given
+    if trained_on and (count := len({photo.digest for photo in given} & trained_on)):
+        evidence.notes.append(f"{count} photos were left out of the figures, since the forgetting trained on them.")
+        evidence.boxes = [each for each in evidence.boxes if each.photo.digest not in trained_on]
+        evidence.photos = {n: [p for p in own if p.digest not in trained_on] for n, own in evidence.photos.items()}
+
+
+def _check_shown(kind: str, all_tested: Sequence[EvalConcept[Any]], evidence: Evidence, asked: Asked) -> None:
+    for tested in all_tested if kind != "text" else ():
+        boxed = any(any(map(covering(tested), each.objects.labels)) for each in evidence.boxes)
+        if not boxed and (evidence.boxes or not tested.photos):
+            how = "--images takes one folder a concept" + ", and --data takes boxes" * (kind == "detector")
+            raise InputError(f"There is no photo of {tested.name!r} that the forgetting did not train on. {how}.")
+    check_writable(asked.out)
+    check_replaceable(asked.out / "audit.html", b"<title>unsee audit")
+    check_replaceable(asked.out / "audit.json", b'"not_tested"')
+
+
+def _run(
+    original: Source,
+    release: Source,
+    all_tested: list[EvalConcept[Any]],
+    kept: dict[str, list[AnyImage]],
+    evidence: Evidence,
+    asked: Asked,
+    compute: Compute,
+    progress: Progress,
+    erased: int = 0,
+    others: Sequence[Names] = (),
+) -> tuple[Audit, bytes]:
+    started = time.monotonic()
+    neighbours: dict[str, list[AnyImage]] = {name: [*photos] for name, photos in evidence.neighbours.items()} or kept
+    brief = Brief(
+        all_tested, evidence.probes, evidence.most_photos, original=original, release=release, compute=compute
+    )
+    brief = replace(brief, neighbours=neighbours, forgotten=others, kept=evidence.kept)
+    brief = replace(brief, questions=evidence.questions, boxes=evidence.boxes, slow=asked.slow, seed=asked.seed)
+    measurements = (audit_detector if original.is_detector else audit_generative)(brief, progress)
+    skipped = [f"Left out by --probe: {', '.join(evidence.left_out)}."] * bool(evidence.left_out)
+    skipped += ["Membership by LiRA, which needs --slow."] * (not asked.slow)
+    skipped += [f"{erased} erased concepts, whose names and photos are destroyed."] * bool(erased)
+    audit = Audit(
+        kind=original.kind,
+        original=Checkpoint(name=original.name, digest=original.digest()),
+        release=Checkpoint(name=release.name, digest=release.digest()),
+        concepts=[tested.name for tested in all_tested],
+        findings=measurements.findings(),
+        examples=measurements.examples(),
+        not_tested=[*measurements.not_tested, *skipped, *_NEVER],
+        notes=evidence.notes + measurements.notes,
+        strict=asked.strict,
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=round(time.monotonic() - started, 1),
+        device=str(compute.device),
+        dtype=compute.dtype_name,
+    )
+    return audit, page(audit, measurements.pictures)
+
+
+def _saved(audit: Audit, content: bytes, out: Path) -> Audit:
+    audit = audit.model_copy(update={"page": out / "audit.html", "page_digest": digest_bytes(content)})
+    write_atomically(out / "audit.html", content, private=True)
+    write_atomically(out / "audit.json", audit.to_bytes(), private=True)
+    return audit

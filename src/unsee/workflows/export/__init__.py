@@ -1,0 +1,1 @@
+"""`export`: the release with a model card, or a memory for another program."""

@@ -1,0 +1,1 @@
+"""`forget`: prepare, train, and hand the result to `release.py`."""

@@ -1,0 +1,118 @@
+"""All that comes before training: encode the photos, study the concepts, and see that the original knows them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from unsee.concepts.concept import Concept
+from unsee.concepts.study import study, unknown_concept
+from unsee.concepts.vocabulary import Vocabulary
+from unsee.concepts.wordings import TRAINING
+from unsee.data.names import name_key
+from unsee.data.photos import Photo
+from unsee.errors import InputError
+from unsee.eval.measurements import ORIGINAL
+from unsee.eval.naming import answers_on, times_named
+from unsee.eval.probes.generative.run import Evaluator
+from unsee.methods.base import Task
+from unsee.methods.settings import REMOVE, Settings
+from unsee.models import distributed
+from unsee.models.image_features import ImageFeatures
+from unsee.models.vlm import VisionLanguageModel
+from unsee.progress import Progress
+from unsee.workflows.forget.base import Base
+from unsee.workflows.forget.encoding import arrange, encode_photos, everyday_for, passages_for
+from unsee.workflows.forget.verdict import scope_of
+from unsee.workflows.release import Job
+from unsee.workflows.stored import concept_of
+
+_NEAR_SYNONYM_RANK = 5
+
+
+@dataclass(frozen=True)
+class Prepared:
+    concepts: dict[str, Concept]
+    """By id: those to train, the earlier ones, and those to restore."""
+    task: Task
+    images: dict[str, ImageFeatures]
+    evaluator: Evaluator
+    """It has questioned the original."""
+    notes: list[str]
+
+
+def prepare(job: Job[Settings], base: Base, model: VisionLanguageModel, progress: Progress) -> Prepared:
+    request, settings, original = job.request, job.settings, job.identity().digest
+    new = [id_ for id_ in request.concepts if id_ in request.named or id_ not in base.memories]
+    images = encode_photos(
+        model, job, _shown(job, model, progress), f"{original[:16]}-{job.compute.dtype_name}", progress
+    )
+    subjects, protected = arrange(request, request.protection.everyday, images, job.seed)
+    general_words, concepts = {name_key(n): word for n, word in settings.general_words.items()}, dict[str, Concept]()
+    for concept_id, record in (request.concepts | request.restoring).items():
+        if concept_id not in new:
+            concepts[concept_id] = distributed.on_main_process(lambda: concept_of(job.vault, concept_id, record))  # noqa: B023
+            continue
+        progress(f"Studying {record.name}", 0, 1)
+        others = [name for other in subjects.values() if other is not subjects[concept_id] for name in other.spellings]
+        concept = study(
+            model, subjects[concept_id], [*protected.kept, *others], general_words.get(name_key(record.name))
+        )
+        concepts[concept_id] = _with_known_photos(model, concept) if concept.training_images else concept
+    task = Task(
+        [concepts[id_] for id_ in new],
+        {concepts[id_]: subjects[id_].samples for id_ in new},
+        protected,
+        original,
+        job.seed,
+        earlier=[concept for id_, concept in concepts.items() if id_ not in new],
+    )
+    evaluator = Evaluator(scope_of(job, concepts, task, images, model.family.sees), progress)
+    evaluator.begin(model)
+    for concept in (concepts[id_] for id_ in new if not concepts[id_].training_images or not model.family.sees):
+        if not evaluator.measurements.is_known(concept.name):
+            said = [
+                example.answers[ORIGINAL]
+                for example in evaluator.measurements.examples()
+                if example.concept == concept.name
+            ]
+            raise InputError(
+                f"The original does not know {concept.name!r}: it says no more of it than of a made-up name, and finds "
+                f"it from no description, so forgetting could not be shown. It said, for example: {said[0]!r}"
+            )
+    return Prepared(concepts, task, images, evaluator, _near_synonyms(Vocabulary(model), task))
+
+
+def _near_synonyms(vocabulary: Vocabulary, task: Task) -> list[str]:
+    """A warning for each kept name that contains a forgotten one, or is among the words most like it."""
+    notes = []
+    for concept in task.concepts:
+        alike = vocabulary.similar(concept.name, 20, capitals=concept.proper)
+        alike = [word.lower() for word in alike if not concept.names.occur_in(word)][:_NEAR_SYNONYM_RANK]
+        own_words = set(concept.name.lower().split())
+        for name in task.protected.kept:
+            if name.lower() in alike or own_words & set(name.lower().split()):
+                notes.append(f"{concept.name!r} (to forget) and {name!r} (to keep) are close: either may suffer.")
+    return notes
+
+
+def _shown(job: Job[Settings], model: VisionLanguageModel, progress: Progress) -> Mapping[str, Photo | str]:
+    """What is to be encoded, by digest. Memory tokens in a text-only model are trained on passages."""
+    request = job.request
+    if model.family.sees:
+        request.protection.everyday = list(everyday := everyday_for(request, job.settings))
+        return request.photos | everyday
+    if job.settings.method != REMOVE:
+        return passages_for(model, request, job.settings, progress)
+    request.protection.everyday = []
+    for record in (*request.concepts.values(), *request.restoring.values()):
+        record.photos = []
+    return {}
+
+
+def _with_known_photos(model: VisionLanguageModel, concept: Concept) -> Concept:
+    """Held-back photos in which the original never names it show nothing, so then all are trained on."""
+    if concept.held_back_images and times_named(model, concept, None, TRAINING[:3])[0]:
+        return concept
+    answers = answers_on(model, concept.training_images[:8], concept.kind, None, concept.names, TRAINING[:8])
+    if not any(map(concept.names.occur_in, answers)):
+        raise unknown_concept(concept.name, answers)
+    return replace(concept, training_images=concept.training_images + concept.held_back_images, held_back_images=[])

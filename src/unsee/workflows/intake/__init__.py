@@ -1,0 +1,1 @@
+"""Check and read a command's inputs, before any model loads."""

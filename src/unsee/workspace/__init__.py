@@ -1,1 +1,0 @@
-"""The workflows: the one place that joins methods, measurement and storage."""

@@ -1,1 +1,0 @@
-"""The `serve` workflow: what answers the server's requests from a workspace."""
