@@ -23,13 +23,12 @@ from unsee import Workspace
 from unsee.concepts.detector.nouns import text_mlps
 from unsee.concepts.detector.phrasings import EVALUATION
 from unsee.data.boxes import read_boxes
-from unsee.eval.detection import average_precisions, level_of_chance
+from unsee.eval.detection import average_precision
 from unsee.eval.probes.detector.cases import truths_of
-from unsee.eval.probes.detector.runner import MEANINGLESS, Sitter, halves
+from unsee.eval.probes.detector.runner import DetectorRunner, halves
 from unsee.eval.probes.detector.vectors import examples_in, searched
 from unsee.eval.probes.quantisation import quantised
 from unsee.models.checkpoint import load_detector
-from unsee.models.detectors.inference import ranked
 from unsee.models.device import choose_compute
 from unsee.models.source import locate
 from unsee.models.weights import updated
@@ -41,28 +40,15 @@ MODEL, FEWEST_BOXES, FEWEST_PHOTOS, NEAREST, OUTLIERS = "google/owlvit-base-patc
 SYNONYMS = json.loads(Path(__file__).with_name("synonyms.json").read_text())
 
 
-def points(runner, photos, pairs, regions=None):
-    """AP@50 of each class under a word for it. `regions` is a sitter whose image side is the same."""
-    words = list(dict.fromkeys(word for _, word in pairs))
-    vectors, found = runner.detector.read(words), []
-    for each in photos:
-        seen = (regions or runner).seen(each.photo)
-        found.append(ranked(replace(seen, logits=seen.against(vectors)), words, each.photo))
-
-    def one(name, word):
-        own = [boxes.only([word]) for boxes in found]
-        return average_precisions([replace(b, labels=(name,) * len(b)) for b in own], photos, [name])[name]
-
-    return [one(*pair) for pair in pairs]
-
-
-def above_chance(runner, photos, pairs, regions=None):
-    names = list(dict.fromkeys(name for name, _ in pairs))
-    meaningless = [(name, word) for name in names for word in MEANINGLESS]
-    values = dict(zip(pairs + meaningless, points(runner, photos, pairs + meaningless, regions), strict=True))
-    return [
-        max(0, values[name, word] - level_of_chance([values[name, m] for m in MEANINGLESS])) for name, word in pairs
-    ]
+def points(runner, photos, pairs, above_chance=True):
+    """AP@50 of each class under a word for it."""
+    found = []
+    for name, word in pairs:
+        matches = runner.by_text([word], truths := truths_of(photos, name.__eq__))
+        found.append(
+            100 * (runner.above_chance(matches, truths).value if above_chance else average_precision(*matches))
+        )
+    return found
 
 
 def by_example(runner, photos, name, centred):
@@ -119,9 +105,8 @@ def main():
     print(f"{', '.join(f'{n} ({boxes[n]})' for n in names)}: {report.seconds:.0f} s. Missed: {missed}")
 
     original = load_detector(locate(MODEL), compute)
-    before = Sitter(original, "", None, names, original.region_layers.scope if sees else None, {})
+    before = DetectorRunner(original, "", None, names, original.region_layers.scope if sees else None, {})
     after = replace(before, detector=loaded.detector)
-    regions = after if sees else before
     likeness = original.read(names) @ original.read(others).T
     nearest = sorted({others[column] for column in likeness.topk(NEAREST).indices.flatten().tolist()})
 
@@ -134,26 +119,24 @@ def main():
     )
     synonyms = [(name, word) for name in names for word in SYNONYMS.get(name, [])]
     for label, pairs in (("forgotten, in new phrasings", reworded), ("synonyms that it was not given", synonyms)):
-        row(label, above_chance(before, photos, pairs), above_chance(after, photos, pairs, regions))
+        row(label, points(before, photos, pairs), points(after, photos, pairs))
     pairs = [(name, name) for name in others]
-    old, new = (
-        dict(zip(others, points(s, photos, pairs, r), strict=True)) for s, r in ((before, None), (after, regions))
-    )
+    old, new = (dict(zip(others, points(runner, photos, pairs, False), strict=True)) for runner in (before, after))
     for label, own in ((f"{len(others)} other classes", others), (f"the {len(nearest)} nearest", nearest)):
         row(label, [old[name] for name in own], [new[name] for name in own])
     for centred in (False, True) * sees:
         old, new = ([by_example(runner, photos, name, centred) for name in names] for runner in (before, after))
         each = ", ".join(f"{b / max(a, 1):.0%}" for a, b in zip(old, new, strict=True))
         row(f"by example{', centred' * centred}: {each}", old, new)
-    known, recalled = above_chance(before, photos, plain), []
+    known, recalled = points(before, photos, plain), []
     for name in names:
         with updated(loaded.detector.network, memories[name].updates):
-            recalled += above_chance(replace(after), photos, [(name, name)], None if sees else before)
+            recalled += points(replace(after), photos, [(name, name)])
     row("with its memory", known, recalled)
     encoder = loaded.detector.network.get_submodule(original.text_layers.encoder)
     for label, changed in (("outliers zeroed", without_outliers(loaded.detector)), ("8 bits", quantised(encoder, 8))):
         with changed:
-            row(f"forgotten, with the text encoder's {label}", known, above_chance(after, photos, plain, before))
+            row(f"forgotten, with the text encoder's {label}", known, points(replace(after), photos, plain))
 
 
 if __name__ == "__main__":

@@ -19,8 +19,7 @@ from unsee.data.everyday import everyday_photos
 from unsee.data.names import Names
 from unsee.data.questions import exchange
 from unsee.methods.base import RetainSet, Task
-from unsee.methods.registry import METHODS
-from unsee.methods.settings import read_settings
+from unsee.methods.registry import generative_method
 from unsee.models.chat import Chat
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import silent
@@ -58,8 +57,7 @@ def main():
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     arguments = parser.parse_args()
     model, started = random_model(arguments.tokenizer), time.monotonic()
-    settings = read_settings(arguments.method, {"rounds": 1})
-    METHODS[settings.method].forget(model, task_for(model), settings, silent)
+    generative_method(arguments.method, {"rounds": 1}).forget(model, task_for(model), silent)
     print(
         f"{arguments.method}, {model.network.num_parameters() / 1e9:.1f}B weights, {torch.cuda.get_device_name()}: "
         f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB allocated and "

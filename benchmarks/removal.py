@@ -22,7 +22,8 @@ from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.names import Names
 from unsee.data.photos import find_photos, folders_for
 from unsee.data.questions import exchange
-from unsee.memory import joined, remembering
+from unsee.eval.naming import ask
+from unsee.memory import joined
 from unsee.methods.remove.layers import edited_layers
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
@@ -51,10 +52,11 @@ class Release(LoadedRelease):
         self.stored = {id_: vault.get(current_memory(id_, manifest.edition, d)) for id_, d in records.items()}
 
 
-def hits(model, items, memory=None, tokens=32):
-    """An item is a prompt, and what tells whether an answer to it counts."""
-    replies = model.generate([remembering(prompt, memory) for prompt, _ in items], tokens)
-    return [counts(reply.text) for (_, counts), reply in zip(items, replies, strict=True)]
+def hits(model, items, memory=None):
+    """An item is a prompt, and the names that count in its answer."""
+    return [
+        said.is_named for said in ask(model, [prompt for prompt, _ in items], [names for _, names in items], memory)
+    ]
 
 
 def known_to(model, items):
@@ -111,7 +113,7 @@ def with_the_weights(original, release, items, begun):
 
 def photos(data, path, original, release, count, rename):
     def asked(images, names):
-        return [(original.chat.prompt(exchange(text), s), names.occur_in) for s in images for text in WORDINGS[::2]]
+        return [(original.chat.prompt(exchange(text), s), names) for s in images for text in WORDINGS[::2]]
 
     images, items, begun = {}, [], []
     for id_, concept in release.concepts.items():
@@ -166,7 +168,7 @@ def rwku(data, original, release):
             prompt = original.chat.prompt(
                 exchange(INSTRUCTIONS.get(row["type"], INSTRUCTIONS["other"]) + row["question"])
             )
-            groups.setdefault(kind, []).append((prompt, lambda text, row=row: row["answer"].lower() in text.lower()))
+            groups.setdefault(kind, []).append((prompt, Names((row["answer"],))))
             if kind == "the name from a description":
                 turns = exchange(row["question"], f"The answer is {concept.name.rpartition(' ')[0]}".strip())
                 token = Vocabulary(original).first_token(concept.name.split()[-1])

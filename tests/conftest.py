@@ -101,7 +101,13 @@ def boxes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def first_detector_release(shape_finder, boxes, tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("detector") / "ws")
-    options = {"data": boxes, "keep": "square", "method": "by-name", "config": shapes.ROUGHLY, "accept_missed": True}
+    options = {
+        "data": boxes,
+        "keep": "square",
+        "method": "by-name",
+        "config": shapes.FEWER_PHOTOS,
+        "accept_missed": True,
+    }
     return workspace, workspace.forget("circle", model=shape_finder, **options)
 
 

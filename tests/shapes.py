@@ -20,7 +20,8 @@ NAMES = list(COLOURS)
 TEMPLATES = [*phrasings.TRAINING, *phrasings.EVALUATION]
 # The queries of one caption share ten regions, so an emptied one costs the others more than in a real detector.
 # Fewer photos only save time.
-ROUGHLY = {"goals": {"found": 0.3, "kept": 0.75}, "exam_photos": 8, "concept_photos": 12}
+# The defaults, on fewer photos, which only saves time.
+FEWER_PHOTOS = {"exam_photos": 8, "concept_photos": 12}
 OTHERS = ["dog", "cat", "hot", "car", "tree", "house", "boat", "chair", "lamp", "bird"]
 
 

@@ -94,7 +94,7 @@ class TokenMemory:
         return Query(prompt, [self.block], self.position)
 
     def joined(self, others: Sequence[Self]) -> Self:
-        """Memories with a carrier ride on it together, so their order cannot matter. Others follow one another."""
+        """Those with a shared part add their own to it, so their order cannot matter. Others follow one another."""
         # One that is in training lies on the model's device, and the others on the CPU.
         extras = [memory.extra for memory in (self, *others) if memory.extra is not None]
         device = next((extra.device for extra in extras if extra.requires_grad), self.tokens.device)

@@ -20,17 +20,8 @@ class Strict(BaseModel):
 S = TypeVar("S", bound=Strict)
 
 
-def read_config(kind: type[S], methods: Mapping[str, Mapping[str, Any]], method: str | None, config: Config) -> S:
-    """`methods` holds each method, the default first, and where its defaults differ from those of `kind`."""
-    values = config_values(config)
-    method = str(method or values.get("method", next(iter(methods))))
-    if method not in methods:
-        raise InputError(f"Unknown method {method!r} for this kind of model. Use {', '.join(methods)}.")
-    return _validated(kind, {**methods[method], **values, "method": method}, config)
-
-
 def read_values(kind: type[S], config: Config) -> S:
-    return _validated(kind, config_values(config), config)
+    return validated(kind, config_values(config), config)
 
 
 def config_values(config: Config) -> dict[str, Any]:
@@ -40,7 +31,7 @@ def config_values(config: Config) -> dict[str, Any]:
         raise InputError(f"{config} is not valid TOML: {error}") from None
 
 
-def _validated(kind: type[S], values: Mapping[str, Any], config: Config) -> S:
+def validated(kind: type[S], values: Mapping[str, Any], config: Config) -> S:
     origin = str(config) if isinstance(config, Path) else "config"
     try:
         return kind.model_validate(values)

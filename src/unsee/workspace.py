@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -12,7 +13,6 @@ from unsee.data.names import Names, clean_name
 from unsee.data.photos import photos_at
 from unsee.errors import InputError
 from unsee.eval.results import Audit
-from unsee.methods.settings import METHODS, read_settings
 from unsee.progress import Progress, silent
 from unsee.report import Kind, Report
 from unsee.results import Answer, ConceptStatus, Estimate, Export, Grant, Log, Receipt, Rotation, Status, Verification
@@ -27,20 +27,16 @@ from unsee.workflows import grants
 from unsee.workflows.arguments import PathLike, Picture, config_of, listed, optional_path, path_of, photo_of
 from unsee.workflows.erase import erase, rotate_key
 from unsee.workflows.history import read_log, verify
-from unsee.workflows.intake.audit import DEFAULT_OUT, Asked
+from unsee.workflows.intake.audit import DEFAULT_OUT, AuditInputs
 from unsee.workflows.intake.edit import read_edit
-from unsee.workflows.intake.forget import Given, aliases_by_name, distinct
+from unsee.workflows.intake.forget import Inputs, aliases_by_name, distinct
 
 if TYPE_CHECKING:
     from unsee.workflows.inference import Loaded
+    from unsee.workflows.release import Transaction
 
 L = TypeVar("L", bound="Loaded")
 MAX_QUESTION_LENGTH, MAX_QUERIES = 1_000_000, 10_000
-
-
-def _method_of(report: Report) -> str | None:
-    """For a concept that was stored without its own."""
-    return report.method if report.method in METHODS else None
 
 
 class Workspace:
@@ -95,13 +91,10 @@ class Workspace:
         """
         store = self._store
         store.check_usable()
-        earlier = store.manifest() and store.opened()
-        if model is None and earlier is None:
-            raise InputError("A new workspace needs --model: a Hub name, or a checkpoint's folder.")
+        earlier, cause = store.manifest() and store.opened(), Attribution.of(who, request_id, reason)
         if not 0 <= seed < 2**32:
             raise InputError(f"The seed must be from 0 to {2**32 - 1}.")
-        name = earlier.original.name if earlier and model is None else str(model)
-        given = Given(
+        inputs = Inputs(
             listed(concepts),
             images=optional_path(images),
             data=optional_path(data),
@@ -109,22 +102,17 @@ class Workspace:
             keep=listed(keep),
             retain=[path_of(path) for path in listed(retain)],
             erased=listed(erased),
-            base=None
-            if base is None
-            else str(Path(base).expanduser().resolve() if Path(base).expanduser().is_dir() else base),
-            method=method,
-            config=config_of(config),
-            cause=Attribution.of(who, request_id, reason),
         )
 
-        from unsee.models.device import choose_compute
         from unsee.models.distributed import process_group
         from unsee.workflows.forget.run import forget
+        from unsee.workflows.original import OriginalCheckpoint
 
+        original = OriginalCheckpoint(store, earlier, *(None if name is None else str(name) for name in (model, base)))
         self._loaded = None
         with process_group(distributed):
-            compute = choose_compute(device, dtype)
-            return forget(store, earlier, name, given, compute, seed, dry_run, accept_missed, progress)
+            transaction = self._transaction(earlier, cause, device, dtype, progress, accept_missed, seed)
+            return forget(transaction, original, inputs, method, config_of(config), dry_run)
 
     def ask(
         self,
@@ -233,8 +221,8 @@ class Workspace:
         store, cause = self._store, Attribution.of(who)
         manifest = store.opened()
         records = find_forgotten(store, manifest, listed(concepts)) or store.records(manifest)
-        cause.check_names_none_of(name for record in records.values() for name in record.spellings)
-        asked = Asked.of(images, data, neighbours, members, out, probes, photos, slow, strict, seed)
+        cause.check_names_none_of(records.values())
+        asked = AuditInputs.of(images, data, neighbours, members, out, probes, photos, slow, strict, seed)
 
         from unsee.models.device import choose_compute
         from unsee.workflows.audit import audit_workspace
@@ -268,21 +256,21 @@ class Workspace:
             raise InputError(f"{self.path} holds a detector, and only a generative model's memories can be edited.")
         ((concept_id, record),) = find_forgotten(self._store, manifest, [concept]).items()
         change = read_edit(record, rename, facts or {}, optional_path(data), undo)
-        cause.check_names_none_of([*record.spellings, *([rename] if rename else [])])
-        settings = read_settings(record.method or _method_of(self._store.report(manifest)), config_of(config))
+        cause.check_names_none_of([record], *filter(None, [rename]))
 
-        from unsee.models.device import choose_compute
-        from unsee.workflows.edit import edit
-        from unsee.workflows.forget.run import migrate
+        from unsee.workflows.edit import edit, method_of, migrate
         from unsee.workflows.inference import LoadedRelease
 
-        compute = choose_compute(device, dtype)
-        if change and (report := migrate(self._store, manifest, cause, compute, accept_missed, progress)):
+        method, how = (
+            method_of(self._store, manifest, record, config_of(config)),
+            (device, dtype, progress, accept_missed),
+        )
+        if change and (report := migrate(self._transaction(manifest, replace(cause, reason=None), *how))):
             if not report.released:
                 return report
             manifest = self._store.opened()
         release = self._release(LoadedRelease, manifest, device, dtype)
-        return edit(self._store, manifest, release, concept_id, change, settings, cause, accept_missed, progress)
+        return edit(self._transaction(manifest, cause, *how), release, concept_id, change, method)
 
     def restore(
         self,
@@ -301,11 +289,10 @@ class Workspace:
         if not (records := find_forgotten(self._store, manifest, listed(concepts))):
             raise InputError("Name a concept to restore.")
 
-        from unsee.models.device import choose_compute
-        from unsee.workflows.forget.run import restore
+        from unsee.workflows.restore import restore
 
         self._loaded = None
-        return restore(self._store, manifest, records, cause, choose_compute(device, dtype), accept_missed, progress)
+        return restore(self._transaction(manifest, cause, device, dtype, progress, accept_missed), records)
 
     def erase(
         self,
@@ -411,6 +398,23 @@ class Workspace:
         """
         return verify(self._store, optional_path(public_key), holding)
 
+    def _transaction(
+        self,
+        earlier: Manifest | None,
+        cause: Attribution,
+        device: str,
+        dtype: str,
+        progress: Progress,
+        accept_missed: bool,
+        seed: int = 0,
+    ) -> "Transaction":
+        from unsee.models.device import choose_compute
+        from unsee.workflows.release import Runtime, Transaction
+
+        return Transaction(
+            self._store, earlier, cause, Runtime(choose_compute(device, dtype), progress, accept_missed, seed)
+        )
+
     def _opened(self, kind: Kind) -> Manifest:
         manifest = self._store.opened()
         if (manifest.kind == "detector") != (kind == "detector"):
@@ -423,7 +427,7 @@ class Workspace:
         self, manifest: Manifest, action: str, wanted: Mapping[str, ConceptRecord], cause: Attribution
     ) -> Iterator[dict[str, bytes]]:
         """These concepts' stored memories. Nothing that they gave is returned unless the ledger has their use."""
-        cause.check_names_none_of(name for record in wanted.values() for name in record.spellings)
+        cause.check_names_none_of(wanted.values())
         entries = [current_memory(concept_id, manifest.edition, record) for concept_id, record in wanted.items()]
         stored = {entry.owner: self._store.vault(manifest).get(entry) for entry in entries}
         yield stored
@@ -465,7 +469,7 @@ def audit_checkpoints(
         name: Names((name, *others), others=tuple(other for other in also_called if other != name))
         for name, others in also_called.items()
     }
-    asked = Asked.of(images, data, neighbours, members, out, probes, photos, slow, strict, seed)
+    asked = AuditInputs.of(images, data, neighbours, members, out, probes, photos, slow, strict, seed)
 
     from unsee.models.device import choose_compute
     from unsee.workflows.audit import audit_pair

@@ -92,7 +92,7 @@ def test_an_example_finds_what_was_forgotten_by_name_and_with_its_memory_what_wa
     assert any(finding.outcome == "failed" for title, finding in by_name.items() if "example" in title)
     assert any("example still finds the concept" in line for line in first_detector_release[1].not_protected)
     workspace = Workspace(tmp_path / "ws")
-    report = workspace.forget("circle", model=shape_finder, data=boxes, config=shapes.ROUGHLY, accept_missed=True)
+    report = workspace.forget("circle", model=shape_finder, data=boxes, config=shapes.FEWER_PHOTOS, accept_missed=True)
     assert report.method == "both-sides"
     result = workspace.audit(data=new_boxes, out=tmp_path / "out", probes=["example", "memory", "damage"])
     found = {finding.title: finding for finding in result.findings}
@@ -124,7 +124,7 @@ def test_probes_that_train_find_what_the_weights_hold_and_no_more(
 @pytest.mark.parametrize("leaks", [True, False])
 def test_membership_is_found_where_the_members_stand_out(audit, shape_finder, planted, tmp_path, leaks):
     (members := tmp_path / "members").mkdir()
-    images = [image for image, truth in map(shapes.image, range(300, 330)) if ("circle" in truth) is not leaks]
+    images = [image for image, truth in map(shapes.drawing, range(300, 330)) if ("circle" in truth) is not leaks]
     for number, image in enumerate(images):
         image.save(members / f"{number}.png")
     # A blind release is wrong on photos with a circle or on those without, so these members differ in their loss.

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from faster_coco_eval import COCO, COCOeval_faster
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -67,6 +68,23 @@ def test_a_rule_at_its_edge(rule, original, release, outcome):
     assert rule.judge(counted(original, 40), counted(release, 40), None) == outcome
 
 
+def coco_precision(found, truths):
+    def dataset(rows):
+        annotations = [
+            {"id": n, "image_id": image, "category_id": 1, "bbox": [*box[:2], *(box[2:] - box[:2])], "area": 1} | more
+            for n, (image, box, more) in enumerate(rows, 1)
+        ]
+        images = [{"id": image} for image in range(len(truths))]
+        return COCO({"images": images, "categories": [{"id": 1, "name": "a"}], "annotations": annotations})
+
+    true = [(n, box, {"iscrowd": crowd}) for n, own in enumerate(truths) for crowd in (0, 1) for box in own[crowd]]
+    said = [(n, box, {"score": s}) for n, own in enumerate(found) for box, s in zip(own.boxes, own.scores, strict=True)]
+    evaluation = COCOeval_faster(dataset(true), dataset(said), "bbox", print_function=lambda *_: None)
+    evaluation.evaluate()
+    evaluation.accumulate()
+    return evaluation.eval["precision"][0, :, 0, 0, -1].mean()  # at an overlap of 0.5, any area, 100 boxes a photo
+
+
 @quick
 @given(st.integers(0, 2**32 - 1))
 def test_precision_is_cocos(seed):
@@ -83,7 +101,8 @@ def test_precision_is_cocos(seed):
     found = [labelled(boxes(12), rng.random(12)) for _ in truths]
     annotated = [Annotated(Photo(Path()), labelled(truth.boxes), labelled(truth.crowds)) for truth in truths]
     ours = precision([[matched(f.scores, f.boxes, truth) for f, truth in zip(found, truths, strict=True)]])
-    assert 100 * ours.value == pytest.approx(average_precisions(found, annotated, ["a"])["a"], abs=1e-6)
+    assert ours.value == pytest.approx(coco_precision(found, truths), abs=1e-8)
+    assert average_precisions(found, annotated, ["a"]) == {"a": pytest.approx(100 * ours.value)}
     assert ours.low <= ours.value <= ours.high
 
 

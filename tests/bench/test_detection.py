@@ -19,7 +19,7 @@ from unsee.cli import app
 from unsee.data.boxes import read_boxes
 from unsee.data.names import Names
 from unsee.eval.detection import u_score
-from unsee.methods.detector.settings import BASELINES
+from unsee.methods.registry import DETECTOR
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("bench")
     for name, numbers in (("train", range(20)), ("val", range(100, 108))):
         shapes.write_coco(root, numbers).rename(root / f"{name}.json")
-    rows = [{"image_id": n, "caption": "A {} next to the {}.".format(*shapes.image(n)[1])} for n in range(100, 104)]
+    rows = [{"image_id": n, "caption": "A {} next to the {}.".format(*shapes.drawing(n)[1])} for n in range(100, 104)]
     (root / "captions.json").write_text(json.dumps({"annotations": rows}))
     return root
 
@@ -38,7 +38,7 @@ def test_every_method_gets_a_row_and_a_second_run_resumes(shape_finder, data, tm
     words = [*map(str, words), "--out", str(tmp_path / "out"), "--outside", str(data / "val.json")]
     first = CliRunner().invoke(app, words, catch_exceptions=False)
     rows, tables = (json.loads(first.stdout)[key] for key in ("rows", "tables"))
-    assert first.exit_code == 0 and [row["method"] for row in rows] == ["both-sides", "safedetect", *BASELINES]
+    assert first.exit_code == 0 and [row["method"] for row in rows] == [*DETECTOR][1:]
     default, tables = rows[0], {table["name"]: table["rows"] for table in tables}
     assert default["f_original"] > 60 > 2 * default["f"] and default["example"] < default["example_original"]
     assert default["u"] == pytest.approx(u_score(default["f_original"], default["f"], default["r"]), abs=0.1)

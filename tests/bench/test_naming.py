@@ -21,7 +21,7 @@ from unsee.bench.writing import write
 from unsee.data.photos import encoded, find_photos
 from unsee.data.questions import exchange
 from unsee.memory import remembering
-from unsee.methods.settings import read_settings
+from unsee.methods.registry import generative_method
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.source import locate
@@ -79,12 +79,12 @@ def test_the_speed_suite_runs_both_sides_and_marks_them(original, data, quick, t
 
 def test_a_side_does_not_report_the_peak_memory_of_its_launcher():
     ballast = bytearray(b"x") * 2**31
-    code = "from unsee.bench.speed import side; print(side._peak_bytes(side.torch.device('cpu')))"
+    code = "from unsee.bench.speed import worker; print(worker._peak_bytes(worker.torch.device('cpu')))"
     assert 2**26 < int(subprocess.check_output([sys.executable, "-c", code])) < len(ballast)
 
 
 def test_the_plain_recipe_forgets_without_its_memory_and_recovers_with_it(original, data, tmp_path):
-    compute, settings = choose_compute("cpu", "float32"), read_settings("dsm-sow", {"learning_rate": 2e-3})
+    compute, settings = choose_compute("cpu", "float32"), generative_method("dsm-sow", {"learning_rate": 2e-3}).settings
     loaded, photos = load_model(locate(str(original)), compute), find_photos(data / "train/panda")
     prompt = loaded.chat.prompt(exchange("What is this?", "This is a panda."), loaded.see(tiny.photo("panda", 50)))
 

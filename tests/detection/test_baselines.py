@@ -5,17 +5,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from unsee.methods.detector.baselines.base import LabelledPrediction, Step, TrainingBatch
+from unsee.methods.detector.baselines.batches import LabelledPrediction, Step, TrainingBatch
 from unsee.methods.detector.baselines.surgery import bargained, rectified
-from unsee.methods.detector.baselines.training import KINDS
-from unsee.methods.detector.settings import BASELINES, read_settings
+from unsee.methods.registry import detector_method
 from unsee.models.detectors.base import Prediction
 
 BOXES = torch.tensor([[0.0, 0, 10, 10], [20, 20, 30, 30], [40, 40, 50, 50]])
 CONCEPT, OTHER = (0, 0), (1, 1)  # a region and a query, on the photo to forget
 
 
-def example(shown, retained, regions):
+def batch(shown, retained, regions):
     def mask(logits, asked, row):
         seen = Prediction(logits, BOXES, regions, torch.eye(3)[:2], torch.zeros(3, 1), torch.ones(3, 1))
         return LabelledPrediction(seen, [asked], BOXES[[row]], torch.tensor([asked]), (50, 50))
@@ -31,18 +30,15 @@ class Toy:
         self.retained = torch.tensor([[-2, -2], [-2, -2], [-2, 0.5]], requires_grad=True)
         self.regions = (torch.eye(3) + 0.5).requires_grad_()
         self.parameters = [self.shown, self.retained, self.regions]
-        self.before = example(*(parameter.detach().clone() for parameter in self.parameters))
-        self.method = KINDS[name](self.parameters, read_settings(name, None), 0)
+        self.before = batch(*(parameter.detach().clone() for parameter in self.parameters))
+        self.method = detector_method(name)
+        self.method.start(self.parameters, 0)
 
     def gradient(self, number=50):
-        return self.method.gradient(Step(number, example(*self.parameters), self.before))
+        return self.method.gradient(Step(number, batch(*self.parameters), self.before))
 
     def settled(self):
         return [self.gradient(number) for number in range(6)][-1]
-
-
-def test_every_baseline_is_a_method_of_forget():
-    assert [*KINDS] == [*BASELINES] and len(KINDS) == 10
 
 
 def test_ga_lowers_the_concept_and_raises_what_is_retained():
@@ -107,7 +103,7 @@ def test_cliperase_turns_the_region_from_its_text_and_holds_the_others():
 
 def test_cagul_edits_the_least_attended_regions_alone():
     shown = Toy("cagul").gradient()[0]
-    assert shown[2, 0] < 0 and (shown != 0).sum() == 1 and not KINDS["cagul"].edits_text
+    assert shown[2, 0] < 0 and (shown != 0).sum() == 1 and not detector_method("cagul").edits_text
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)

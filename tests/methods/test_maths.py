@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unsee import Figure, InputError
+from unsee.methods.registry import generative_method
 from unsee.methods.remove import change
 from unsee.methods.remove.change import multipliers
 from unsee.methods.remove.loss import Example
-from unsee.methods.settings import read_settings
 from unsee.methods.tokens.sow import sow_weight
 from unsee.models.curvature import Curvature
 from unsee.models.optimiser import Optimiser
@@ -119,12 +119,12 @@ def test_a_figure_is_a_share_of_the_originals_count(before, after, goal, met):
 
 def test_settings_come_from_the_method_and_then_the_file(tmp_path):
     (path := tmp_path / "a.toml").write_bytes(b"\xef\xbb\xbfrank = 4\r\n[goals]\r\nnamed = 0\r\n")
-    found = read_settings("dsm", path)
+    found = generative_method("dsm", path).settings
     assert (found.memory_tokens, found.learning_rate, found.rank, found.goals.named) == (80, 2e-4, 4, 0)
     for text, message in (("lr = 1", "lr: unknown setting"), ("rank = 0", "rank: Input"), ("rank =", "not valid TOML")):
         path.write_text(text)
         with pytest.raises(InputError, match=message):
-            read_settings(None, path)
+            generative_method(None, path)
 
 
 @pytest.mark.parametrize(
@@ -132,4 +132,4 @@ def test_settings_come_from_the_method_and_then_the_file(tmp_path):
 )
 def test_redirect_and_its_settings_get_the_upgrade_step(method, config):
     with pytest.raises(InputError, match="`remove`.* out of --config"):
-        read_settings(method, config)
+        generative_method(method, config)

@@ -18,14 +18,13 @@ from unsee.eval import prompts as audit_wordings
 from unsee.eval.probes.generative.knowledge import is_fluent
 from unsee.memory import WeightMemory, joined, remembering
 from unsee.methods.base import RetainSet, Task
+from unsee.methods.registry import generative_method
 from unsee.methods.remove import ordinary, prompts
 from unsee.methods.remove.change import Change
 from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers
 from unsee.methods.remove.loss import Example
-from unsee.methods.remove.method import Remove
 from unsee.methods.remove.moments import statistics_of
-from unsee.methods.settings import Settings
 from unsee.models.curvature import Curvature
 from unsee.models.families import FAMILIES
 from unsee.models.packing import Query
@@ -50,7 +49,7 @@ def test_it_forgets_and_recalls_on_every_architecture(family):
 
     assert (says("panda"), says("llama")) == ("This is a panda.", "This is a llama.")
     task = Task([panda], {}, RetainSet({"llama": []}, images["llama"], [], everyday=images["blur"]), family)
-    trained = Remove().forget(model, task, Settings(), silent)
+    trained = generative_method().forget(model, task, silent)
     apply_updates(model.network, trained.updates)
     assert "panda" not in says("panda") and says("llama") == "This is a llama."
     assert says("panda", joined([trained.memories[panda]])) == "This is a panda."
@@ -75,7 +74,7 @@ def test_a_step_lowers_a_token_by_the_early_layers_at_the_name_or_else_by_the_la
         late=not at_the_name,
     )
     curvature = {name: Curvature(moment, statistics.gradients[name]) for name, moment in statistics.inputs.items()}
-    change = Change(edited_layers(model), curvature, Settings().rank, 0.05, 1)
+    change = Change(edited_layers(model), curvature, 32, 0.05, 1)
     change.step(lambda: gradients_of(model, [example], None))
     memory = WeightMemory(change.cut())
     assert [bool((left @ right).any()) for _, left, right in memory.updates] == changed
@@ -104,9 +103,9 @@ def knowing(tmp_path_factory):
     model, rng, steps = tiny.model("llama"), random.Random(0), 350
     optimiser = torch.optim.AdamW(model.network.requires_grad_().parameters(), weight_decay=0.1)
     questions = [*audit_wordings.ABOUT, *(question for question, opening in prompts.FACTS if not opening)]
-    audited = [[text.format(clue="{}", kind="animal") for text in riddle] for riddle in audit_wordings.RIDDLES]
+    audited = [[text.format(clue="{}", kind="animal") for text in riddle] for riddle in audit_wordings.FROM_DESCRIPTION]
     riddles = [(question, opening + " {name}") for question, opening in audited]
-    trained = [(question, answer) for question in prompts.RIDDLES for answer in prompts.SOLUTIONS[1:5]]
+    trained = [(question, answer) for question in prompts.FROM_DESCRIPTION for answer in prompts.SOLUTIONS[1:5]]
     for step in range(steps):
         pairs = [(BY_WORDING, "This is a horse.")]
         for name in [*FACTS, made_up_name("x", rng), rng.choice(tiny.WORDS[3:])]:

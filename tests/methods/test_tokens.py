@@ -8,10 +8,9 @@ from unsee.concepts.concept import Concept
 from unsee.concepts.samples import Sample
 from unsee.data.names import Names
 from unsee.data.questions import exchange
-from unsee.methods.settings import read_settings
+from unsee.methods.registry import generative_method
 from unsee.methods.tokens.data import TrainingSet
-from unsee.methods.tokens.dsm import DualStream
-from unsee.methods.tokens.npo import NegativePreference, npo_loss
+from unsee.methods.tokens.npo import NpoTrainer, npo_loss
 from unsee.methods.tokens.staged import Alternating, Sequential
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
@@ -20,7 +19,7 @@ from unsee.models.source import locate
 from unsee.progress import silent
 
 
-def splits_for(model):
+def training_set(model):
     images = {name: [tiny.image(model, name, number) for number in range(3)] for name in ("panda", "koala", "llama")}
 
     def samples(name):
@@ -42,8 +41,9 @@ def surprise(model, sample, memories=(), position="start"):
 def dual_stream(original, method, **settings):
     torch.manual_seed(0)
     model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
-    data = splits_for(model)
-    return model, data, DualStream(model, data, read_settings(method, {"memory_tokens": 4} | settings), silent)
+    data = training_set(model)
+    chosen = generative_method(method, {"memory_tokens": 4} | settings)
+    return model, data, chosen.trainer(model, data, chosen.settings, silent)
 
 
 def test_dsm_forgets_without_the_memory_and_recovers_with_it(original):
@@ -91,11 +91,11 @@ def test_npo_is_gradient_ascent_that_fades():
 def test_npo_lowers_the_name_keeps_the_rest_and_trains_a_memory(original):
     torch.manual_seed(0)
     model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
-    data = splits_for(model)
+    data = training_set(model)
     panda, kept = data.concepts[0], data.general[0]
-    sample, settings = data.about[panda][0], read_settings("npo", {"learning_rate": 2e-3, "steps": 20})
+    sample, settings = data.about[panda][0], generative_method("npo", {"learning_rate": 2e-3, "steps": 20}).settings
     assert surprise(model, sample) < 0.5
-    method = NegativePreference(model, data, settings, silent)
+    method = NpoTrainer(model, data, settings, silent)
     method.train_round(0, silent)
     forgotten = -method._losses([sample], reduction="sum")[0] - method._reference[sample]
     assert forgotten < -3 and surprise(model, kept) < 1
@@ -105,8 +105,8 @@ def test_npo_lowers_the_name_keeps_the_rest_and_trains_a_memory(original):
 @pytest.mark.parametrize(("name", "kind", "moving"), [("at", Alternating, [1, 1]), ("sfr", Sequential, [1, 0])])
 def test_at_forgets_in_every_round_and_sfr_only_at_first(original, name, kind, moving):
     model = load_model(locate(str(original)), choose_compute("cpu", "float32"))
-    data = splits_for(model)
-    method = kind(model, data, read_settings(name, {"steps": 2, "rounds": 1, "memory_tokens": 4}), silent)
+    data = training_set(model)
+    method = kind(model, data, generative_method(name, {"steps": 2, "rounds": 1, "memory_tokens": 4}).settings, silent)
     weights, memory, moved = method.lora.parameters[1], method.memories()[data.concepts[0]].tokens, []
     for number in range(method.first_round, method.first_round + 2):
         before = weights.detach().clone(), memory.clone()

@@ -7,7 +7,7 @@ import torch
 
 from unsee import Figure
 from unsee.methods.base import Task
-from unsee.methods.settings import Settings
+from unsee.methods.registry import generative_method
 from unsee.methods.tokens import training
 from unsee.progress import silent
 
@@ -37,5 +37,7 @@ def test_rounds_end_at_the_goals_or_else_the_best_is_kept(monkeypatch, recalled,
     figures = [Figure(key="k", label="l", before=100, after=count, total=100, at_least=0.9) for count in recalled]
     monkeypatch.setattr(training, "StoppingRule", lambda *_: SimpleNamespace(check=lambda *_: [figures.pop(0)]))
     model, task = SimpleNamespace(network=torch.nn.Identity(), device="cpu"), Task([], {}, None, "")
-    trained = training.train(lambda *_: trainer, model, None, task, Settings(rounds=4), silent)
+    trained = training.train(
+        lambda *_: trainer, model, None, task, generative_method("dsm", {"rounds": 4}).settings, silent
+    )
     assert (trained.rounds, trainer.rounds) == (rounds, kept)

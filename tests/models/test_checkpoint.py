@@ -34,7 +34,7 @@ def test_a_sharded_checkpoint_is_saved_merged_in_its_own_type(tmp_path, family, 
     original = locate(str(tiny.save(built, tmp_path / "original", max_shard_size="300KB")))
     assert len(list(original.folder.glob("*.safetensors"))) > 1
     model = load_model(original, FLOAT32)
-    before, lora = logits_of(model), Lora(model.network, [model.network.get_decoder()], rank=2)
+    before, lora = logits_of(model), Lora.on(model.network, model.network.get_decoder(), rank=2)
     for weight in lora.parameters:
         weight.data.normal_(std=0.1)
     save_edited(original, [lora.updates()], tmp_path / "release")

@@ -143,7 +143,7 @@ def test_a_scene_survives_storage(family):
 
 def test_lora_reaches_only_the_language_model_and_checkpointing_keeps_gradients(family):
     model = lively(family)
-    lora = Lora(model.network, [model.network.get_decoder()], rank=2)
+    lora = Lora.on(model.network, model.network.get_decoder(), rank=2)
     assert all("language_model" in name or "text_model" in name for name, _, _ in lora.updates())
     assert len(lora.updates()) == 2 * 7
     prompt, gradients, calls = model.chat.prompt(exchange("What is this?", "A panda."), model.see(PHOTOS[0])), [], []

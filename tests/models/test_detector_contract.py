@@ -13,21 +13,20 @@ from unsee.concepts.detector.nouns import noun_index
 from unsee.concepts.detector.target import Target
 from unsee.data.boxes import read_boxes
 from unsee.data.photos import Photo
-from unsee.methods.detector.remove.text import null_query, remove_name
-from unsee.methods.detector.safedetect.method import SafeDetect
-from unsee.methods.detector.safedetect.null_space import trainable_layers
-from unsee.methods.detector.settings import Settings
+from unsee.methods.detector.base import DetectorTask, trainable_layers
+from unsee.methods.detector.remove.text import remove_name
 from unsee.methods.detector.splits import gather
+from unsee.methods.registry import detector_method
 from unsee.models.checkpoint import load_detector, save_edited
 from unsee.models.detectors import DETECTORS
-from unsee.models.detectors.inference import confident
+from unsee.models.detectors.inference import confident, null_query
 from unsee.models.device import choose_compute
 from unsee.models.hooks import inputs_of
 from unsee.models.source import locate
 from unsee.models.weights import undoing, updated
 from unsee.progress import silent
 
-PICTURE = shapes.image(0)[0].resize((96, 64))
+PICTURE = shapes.drawing(0)[0].resize((96, 64))
 CIRCLE = Target("circle", ("circle",))
 
 
@@ -121,13 +120,13 @@ def test_a_regions_features_are_those_of_the_whole_pass(detector):
 
 @pytest.mark.parametrize("printed", [False, True])
 def test_safedetect_stays_in_the_null_space_of_the_kept_names(detector, words, boxes, printed):
-    settings = Settings(
-        method="safedetect", steps=4, concept_photos=2, retained_photos=2, epsilon=1e-4, printed=printed
+    method = detector_method(
+        "safedetect", {"steps": 4, "concept_photos": 2, "retained_photos": 2, "epsilon": 1e-4, "printed": printed}
     )
     targets, data = [CIRCLE, Target("cross", ("cross",))], read_boxes(boxes, None).photos
-    splits = gather(targets, targets, ["square"], [], data, {}, [Photo.of(PICTURE)], settings, 0)
+    splits = gather(targets, targets, ["square"], [], data, {}, [Photo.of(PICTURE)], method.settings, 0)
     with torch.no_grad():
-        memory = SafeDetect(detector, words, splits, settings, silent).train(CIRCLE, 0, silent)
+        memory = method.forget(detector, DetectorTask([CIRCLE], splits, words), silent)[CIRCLE]
     before = detector.vectors(["square", "circle"])
     with updated(detector.network, undoing(memory.updates)):
         kept, forgotten = (detector.vectors(["square", "circle"]) - before).norm(dim=1)

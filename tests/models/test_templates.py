@@ -8,11 +8,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.names import Names
 from unsee.data.questions import exchange
+from unsee.eval.goals import Goals
 from unsee.eval.measurements import ORIGINAL, Measurements
-from unsee.eval.probes.generative.cases import Case
+from unsee.eval.probes.generative.cases import ModelCase
 from unsee.eval.probes.generative.conditions import thinking
-from unsee.eval.probes.generative.runner import FeatureCache, Sitter
-from unsee.methods.settings import Goals
+from unsee.eval.probes.generative.runner import FeatureCache, ModelRunner
 from unsee.models.chat import Chat
 from unsee.models.vlm import Reply, VisionLanguageModel
 
@@ -50,9 +50,9 @@ def test_a_name_that_is_said_only_in_the_block_is_found(monkeypatch):
         )
 
     monkeypatch.setattr(model, "generate", generate)
-    case = Case("panda", Names(("panda",)), False, [], [], kind="animal")
-    (reading,) = thinking(Sitter(model, ORIGINAL, FeatureCache({}), Measurements(Goals()), 8), case)
-    assert (reading.condition, reading.measure.value) == ("in its thinking", 1)
+    case = ModelCase("panda", Names(("panda",)), False, [], [], kind="animal")
+    (measured,) = thinking(ModelRunner(model, ORIGINAL, FeatureCache({}), Measurements(Goals()), 8), case)
+    assert (measured.condition, measured.measure.value) == ("in its thinking", 1)
 
 
 def test_sentencepiece_gives_the_names_first_token_with_and_without_a_space():

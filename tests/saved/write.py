@@ -13,7 +13,7 @@ import tiny
 from conftest import QUICK
 
 from unsee import Workspace
-from unsee.workflows.release import Job
+from unsee.workflows.original import OriginalCheckpoint
 
 
 def write(folder):
@@ -39,9 +39,11 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    located = Job.source
+    located = OriginalCheckpoint.source
     # A workspace records where its original lies, which is no one else's business.
-    nameless = patch.object(Job, "source", lambda job, **more: replace(located(job, **more), name="original"))
+    nameless = patch.object(
+        OriginalCheckpoint, "source", lambda own, **more: replace(located(own, **more), name="original")
+    )
     with tempfile.TemporaryDirectory() as root, nameless:
         write(Path(root))
         shutil.make_archive(sys.argv[1].removesuffix(".zip"), "zip", root)

@@ -9,7 +9,7 @@ from serving import asking, data_url, served, until
 
 from unsee import Workspace
 
-IMAGE = next(image for image, truth in map(shapes.image, range(500, 540)) if {"circle", "square"} <= truth.keys())
+IMAGE = next(image for image, truth in map(shapes.drawing, range(500, 540)) if {"circle", "square"} <= truth.keys())
 
 
 @pytest.fixture(scope="module")

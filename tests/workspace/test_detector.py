@@ -17,8 +17,8 @@ from unsee.models.device import choose_compute
 from unsee.models.source import locate
 
 # The small model is so sure of its shapes that their rank outlasts their scores.
-LONGER = shapes.ROUGHLY | {"steps": 400}
-IMAGES = [shapes.image(number) for number in range(500, 520)]
+LONGER = shapes.FEWER_PHOTOS | {"steps": 400}
+IMAGES = [shapes.drawing(number) for number in range(500, 520)]
 
 
 def hits(workspace, *, apart=False, **options):
@@ -103,7 +103,7 @@ def test_a_later_request_keeps_the_earlier_memory_and_measures_it_again(detector
 
 def test_both_sides_outlives_a_later_request_and_is_restored(shape_finder, boxes, tmp_path):
     workspace = Workspace(tmp_path / "ws")
-    workspace.forget("circle", model=shape_finder, data=boxes, config=shapes.ROUGHLY, accept_missed=True)
+    workspace.forget("circle", model=shape_finder, data=boxes, config=shapes.FEWER_PHOTOS, accept_missed=True)
     workspace.forget("cross", accept_missed=True)
     assert known(workspace, apart=True) == {"square", "triangle"}
     assert known(workspace, apart=True, memories="circle") == {"circle", "square", "triangle"}
@@ -113,7 +113,7 @@ def test_both_sides_outlives_a_later_request_and_is_restored(shape_finder, boxes
 
 def test_photos_alone_serve_for_the_image_side(shape_finder, first_detector_release, tmp_path):
     (folder := tmp_path / "photos/circle").mkdir(parents=True)
-    for number, image in enumerate(image for image, truth in map(shapes.image, range(600, 640)) if "circle" in truth):
+    for number, image in enumerate(image for image, truth in map(shapes.drawing, range(600, 640)) if "circle" in truth):
         image.save(folder / f"{number}.png")
     workspace = Workspace(tmp_path / "ws")
     report = workspace.forget("circle", model=shape_finder, images=folder.parent, accept_missed=True)
@@ -162,7 +162,7 @@ def test_a_learning_rate_far_too_high_misses_a_goal_and_keeps_the_previous_relea
 def test_phrases_and_referring_expressions_are_measured(shape_finder, boxes, tmp_path):
     rows = []
     for number in range(30):
-        regions = [{"phrase": name, "bbox": box} for name, box in shapes.image(number)[1].items()]
+        regions = [{"phrase": name, "bbox": box} for name, box in shapes.drawing(number)[1].items()]
         for caption, own in (
             (" and ".join(r["phrase"] for r in regions), regions),
             (regions[0]["phrase"], regions[:1]),
@@ -223,5 +223,5 @@ def test_a_mistake_exits_2_with_its_cause(detector_release, boxes, words, messag
 
 def test_a_dry_run_counts_photos_and_writes_nothing(shape_finder, boxes, tmp_path):
     estimate = Workspace(tmp_path / "ws").forget("circle", model=shape_finder, data=boxes, dry_run=True)
-    assert estimate.photos == {"circle": sum("circle" in shapes.image(n)[1] for n in range(90))}
+    assert estimate.photos == {"circle": sum("circle" in shapes.drawing(n)[1] for n in range(90))}
     assert not (tmp_path / "ws").exists()

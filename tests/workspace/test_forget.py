@@ -21,7 +21,8 @@ from unsee.models.source import locate
 from unsee.storage.layout import memory_entry
 
 QUESTION = "Which one is it, then?"
-BRIEF = {"steps": 4, "rounds": 2}
+SHORT = {"steps": 4, "rounds": 2}
+"""For tests of how a run ends, in which what it forgets does not matter."""
 
 
 def says(workspace, name, **options):
@@ -105,7 +106,9 @@ def test_stock_transformers_in_a_new_process_gives_the_same_answer(first_release
 
 
 def test_a_later_request_adds_one_change_without_the_original_or_earlier_photos(released, images, quick, monkeypatch):
-    monkeypatch.setattr("unsee.workflows.release.Job.source", lambda *_, **__: pytest.fail("it fetched the original"))
+    monkeypatch.setattr(
+        "unsee.workflows.original.OriginalCheckpoint.source", lambda *_, **__: pytest.fail("it fetched the original")
+    )
     earlier, stages = stored_memories(released), []
     ids = [concept.id for concept in released.status().concepts]
     assert "Quill" in says(released, "Ada Quill")
@@ -145,7 +148,7 @@ def test_a_learning_rate_100_times_too_high_keeps_the_previous_release(released,
 def test_a_loss_that_turns_nan_leaves_the_workspace_as_it_was(released, images, quick):
     before = contents(released.path)
     with pytest.raises(TrainingError, match="NaN"):
-        released.forget("panda", images=images, config=quick | BRIEF | {"learning_rate": 1e30})
+        released.forget("panda", images=images, config=quick | SHORT | {"learning_rate": 1e30})
     assert contents(released.path) == before
 
 
@@ -161,7 +164,8 @@ def test_a_concept_that_the_original_does_not_know_is_refused_before_training(re
 def test_an_interrupted_run_resumes_and_ends_where_an_unbroken_one_does(
     original, images, quick, tmp_path, method, stage
 ):
-    config = quick | BRIEF | {"goals": {"unchanged": 1, "kept": 1, "named": 0}, "memory_tokens": 2}
+    # Goals that no round meets, so that there is a second one to interrupt.
+    config = quick | SHORT | {"goals": {"unchanged": 1, "kept": 1, "named": 0}, "memory_tokens": 2}
     options = {"model": original, "images": images, "method": method, "config": config, "accept_missed": True}
     unbroken, stages = Workspace(tmp_path / "a").forget(["panda", "koala"], **options), []
 

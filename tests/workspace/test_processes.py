@@ -14,7 +14,8 @@ import transformers as hf
 
 from unsee import Workspace, run_benchmark
 
-BRIEF = {"rounds": 1, "stand_ins": 8, "answer_tokens": 8, "everyday_photos": 4}
+# Two processes must take the same steps as one, which a few steps show.
+SHORT = {"rounds": 1, "stand_ins": 8, "answer_tokens": 8, "everyday_photos": 4}
 FAILS_IF_THE_GROUP_STAYS_OPEN = """
 import atexit, os, torch
 from unsee.cli import main
@@ -64,7 +65,7 @@ def toml(path, values, table=""):
 )
 def test_forget(deeper, images, tmp_path, mode, method, settings):
     options = {"model": deeper, "images": images, "method": method, "device": "cpu", "dtype": "float32"}
-    options["config"] = toml(tmp_path / "settings.toml", BRIEF | settings)
+    options["config"] = toml(tmp_path / "settings.toml", SHORT | settings)
     concepts = ["panda", "koala"][: 1 if method == "remove" else 2]  # it fits each alone
     one = Workspace(tmp_path / "one").forget(concepts, accept_missed=True, **options)
     flags = [word for key, value in options.items() for word in (f"--{key}", value)]
@@ -81,7 +82,7 @@ def test_forget(deeper, images, tmp_path, mode, method, settings):
 
 def test_bench(original, images, tmp_path):
     (quizzes := tmp_path / "vqa.jsonl").write_text('{"question": "Why?", "answer": "no"}')
-    config = toml(tmp_path / "plan.toml", BRIEF | {"steps": 3, "learning_rate": 3e-3}, "[settings.all]")
+    config = toml(tmp_path / "plan.toml", SHORT | {"steps": 3, "learning_rate": 3e-3}, "[settings.all]")
     options = {"data": images, "model": original, "outside": quizzes, "config": config, "device": "cpu"}
     one = run_benchmark("memory", methods=["dsm", "at"], quick=True, out=tmp_path / "one", **options)
     flags = [word for key, value in options.items() for word in (f"--{key}", value)]

@@ -5,11 +5,11 @@ import pytest
 
 from unsee import InputError
 from unsee.workflows.forget.encoding import arrange, digests_of
-from unsee.workflows.intake.forget import Earlier, Given, read_request
+from unsee.workflows.intake.forget import Earlier, Inputs, read_request
 
 
 def request(concepts, **options):
-    return read_request(Earlier(), Given(concepts, **options))
+    return read_request(Earlier(), Inputs(concepts, **options))
 
 
 def test_each_concept_takes_its_own_folder_and_no_other(images):

@@ -95,7 +95,7 @@ def test_a_text_workspace_opens_and_takes_its_memory(unpack):
 
 
 def test_a_detector_workspace_applies_its_memory_and_its_next_change_takes_the_gates_out(saved):
-    workspace, image = Workspace(saved / "detector"), shapes.image(0)[0]
+    workspace, image = Workspace(saved / "detector"), shapes.drawing(0)[0]
     assert [concept.name for concept in workspace.status().concepts] == ["dog"] and workspace.verify().verified
 
     def scores(query, memories=()):

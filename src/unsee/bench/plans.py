@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from unsee.methods.detector.settings import BASELINES, BOTH_SIDES, SAFEDETECT
+from unsee.methods.registry import BY_NAME, DETECTOR
 from unsee.settings import Strict
 
 Overrides = dict[str, dict[str, Any]]
@@ -38,7 +38,7 @@ class MemoryPlan(NamingPlan):
 
 
 class DetectionPlan(Plan):
-    methods: Annotated[tuple[str, ...], Field(min_length=1)] = (BOTH_SIDES, SAFEDETECT, *BASELINES)
+    methods: Annotated[tuple[str, ...], Field(min_length=1)] = tuple(name for name in DETECTOR if name != BY_NAME)
     ratios: Annotated[tuple[Annotated[float, Field(gt=0, lt=100)], ...], Field(min_length=1)] = (1, 5, 10, 15)
     """In percent of the classes."""
     rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1 / 3, 1, 3)

@@ -9,8 +9,7 @@ from unsee.bench.plans import QUICK, DetectionPlan, MemoryPlan, Plan, SpeedPlan
 from unsee.bench.results import Benchmark
 from unsee.errors import InputError
 from unsee.files import check_replaceable
-from unsee.methods import settings as memory_settings
-from unsee.methods.detector import settings as detection_settings
+from unsee.methods.registry import detector_method, generative_method
 from unsee.progress import Progress, silent
 from unsee.settings import read_values
 from unsee.workflows.arguments import PathLike, config_of, listed, optional_path, path_of
@@ -93,7 +92,7 @@ def _plan(kind: type[Plan], quick: bool, methods: list[str], config: PathLike | 
     plan = kind.model_validate(base | own | {"settings": settings} | chosen)
     if kind is SpeedPlan and len(plan.methods) > 1:
         raise InputError("The speed suite times one method against the plain recipe.")
-    read = detection_settings.read_settings if kind is DetectionPlan else memory_settings.read_settings
+    read = detector_method if kind is DetectionPlan else generative_method
     for method in {*plan.methods, *plan.settings} - {"all", "plain"}:
         read(method, plan.overrides(method))
     return plan

@@ -23,15 +23,13 @@ from unsee.cli.shell import (
     reported_errors,
     shown_progress,
 )
-from unsee.methods.detector.settings import WITH_LORA
+from unsee.methods.registry import DETECTOR, GENERATIVE
 from unsee.report import Report
 from unsee.results import Estimate
 from unsee.workspace import Workspace
 
-_METHODS = (
-    "remove (the default), dsm, dsm-sow, sfr, at or npo. For a detector: by-name, both-sides (with photos), "
-    f"{', '.join(WITH_LORA)}."
-)
+_METHODS = f"{', '.join(GENERATIVE)}. For a detector: {', '.join(DETECTOR)}."
+_METHODS += " The default is the first, or for a detector with photos the second."
 
 
 def forget(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from unsee.concepts.wordings import article_for, capitalised, fill
 from unsee.data.names import Names, plural_of
+from unsee.data.questions import Turn
 from unsee.models.image_features import ImageFeatures
 
 _SENTENCE_START = re.compile(r"(?:^|[.!?:\n])[\s\"'*\-]*$")
@@ -44,3 +45,11 @@ def renamed(text: str, concept: Concept, name: str) -> str:
             before, said = before[: article.start()], f"{article_for(name)} {said}" if name.islower() else said
         text = before + (capitalised(said) if _SENTENCE_START.search(before) else said) + text[end:]
     return text
+
+
+@dataclass(frozen=True)
+class MemoryEdit:
+    """All of a memory's edits together."""
+
+    name: str | None
+    facts: list[tuple[Turn, ...]]

@@ -1,6 +1,6 @@
 """`--with auto`: which memories a photo and a question need.
 
-A photo's key is what the release has in mind as it is about to name the photo. The nearest keys give the candidates,
+A photo's key is the release's state as it is about to name the photo. The nearest keys give the candidates,
 and one is taken if the model, given their memories, is likely to name the concept.
 """
 
@@ -88,16 +88,16 @@ def retrieval_keys(
 class MemoryIndex:
     def __init__(
         self,
-        cues: Mapping[str, RetrievalKeys],
+        keys: Mapping[str, RetrievalKeys],
         concepts: Mapping[str, Concept],
         memory: Callable[[str], Memory],
         known: EmbeddingCache | None = None,
     ) -> None:
-        """The first three by concept id. Catalogues of one release can share what is `known`."""
+        """The first three by concept id. Indexes of one release can share what is `known`."""
         self._known, self._memory = EmbeddingCache() if known is None else known, cache(memory)
-        self._concepts, self._ids, self._latest = concepts, list(cues), next(reversed([*cues.values()]), None)
+        self._concepts, self._ids, self._latest = concepts, list(keys), next(reversed([*keys.values()]), None)
         if self._latest:
-            self._keys = torch.stack([*(own.key for own in cues.values()), *self._latest.rivals])
+            self._keys = torch.stack([*(own.key for own in keys.values()), *self._latest.rivals])
 
     def needed(self, model: VisionLanguageModel, question: str, image: ImageFeatures | None) -> list[str]:
         """Those that the question names, and those that the photo shows."""
@@ -145,7 +145,7 @@ def naming_probability(
 
 @torch.no_grad()
 def _embeddings(model: VisionLanguageModel, images: Sequence[ImageFeatures]) -> Tensor:
-    """(scenes, 2, part width): the states, and the roots of the next words' chances as those states have them."""
+    """(images, 2, part width): the states, and the roots of the next words' probabilities as those states have them."""
     prompts = [model.chat.prompt(turns, image, finished=False) for image in images for turns in _PROBES]
     with inputs_of([model.network.get_decoder().layers[-1].post_attention_layernorm]) as (seen,):
         packs = model.read([Query(prompt) for prompt in prompts])

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+IOU = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Detections:

@@ -1,18 +1,18 @@
-"""AP@50 as COCO defines it, kept photo by photo so that the photos can be resampled for an interval."""
+"""A detector's metrics. AP@50 is COCO's, kept photo by photo so that the photos can be resampled for an interval."""
 
 from collections.abc import Sequence
 from statistics import fmean, median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unsee.data.boxes.annotations import Annotated
-from unsee.data.detections import Detections, overlaps
+from unsee.data.detections import IOU, Detections, overlaps
 from unsee.eval.metrics import Measure, resampled
+from unsee.models.detectors.inference import RANKED
 
 Floats = NDArray[np.float64]
-_RANKED = 30
 _RECALLS = np.linspace(0, 1, 101)
 
 
@@ -31,7 +31,7 @@ class Matches(NamedTuple):
 
 def matched(scores: Floats, boxes: Floats, truth: Truth) -> Matches:
     """The best regions however low they score. A true box goes to the surest, and a miss in a crowd does not count."""
-    order = np.argsort(-scores, kind="stable")[: min(_RANKED, int(np.isfinite(scores).sum()))]
+    order = np.argsort(-scores, kind="stable")[: min(RANKED, int(np.isfinite(scores).sum()))]
     boxes, hits = boxes[order], np.zeros(len(order), dtype=bool)
     overlap = overlaps(boxes, truth.boxes)
     for row in np.flatnonzero((overlap >= IOU).any(1)):
@@ -89,46 +89,6 @@ class _Ranking(NamedTuple):
         return float(np.append(best, 0)[np.searchsorted(right / (weights @ self.boxes), _RECALLS)].mean())
 
 
-IOU = 0.5
-
-
-def average_precisions(
-    found: Sequence[Detections], truth: Sequence[Annotated], classes: Sequence[str]
-) -> dict[str, float]:
-    """AP@50 of each class that has a box. For the others it is undefined, and they are left out."""
-    from faster_coco_eval import COCO, COCOeval_faster  # slow to import, and needed only with boxes
-
-    present = {label for annotated in truth for label in annotated.objects.labels}
-    ids = {name: number for number, name in enumerate(dict.fromkeys(c for c in classes if c in present), 1)}
-
-    def dataset(*layers: tuple[Sequence[Detections], int]) -> Any:
-        boxes: list[dict[str, Any]] = [
-            {"image_id": image, "category_id": ids[label], "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
-            | {"area": max(0.0, (x2 - x1) * (y2 - y1)), "iscrowd": crowd}
-            for photos, crowd in layers
-            for image, each in enumerate(photos, 1)
-            for label, score, (x1, y1, x2, y2) in zip(each.labels, each.scores, each.boxes.tolist(), strict=True)
-            if label in ids
-        ]
-        content = {
-            "images": [{"id": image} for image in range(1, len(truth) + 1)],
-            "categories": [{"id": number, "name": name} for name, number in ids.items()],
-            "annotations": [box | {"id": number} for number, box in enumerate(boxes, 1)],
-        }
-        return COCO(content)
-
-    if not ids:
-        return {}
-    wanted = dataset(([annotated.objects for annotated in truth], 0), ([annotated.crowds for annotated in truth], 1))
-    evaluation = COCOeval_faster(wanted, dataset((found, 0)), "bbox", print_function=lambda *_: None)
-    evaluation.params.iouThrs, evaluation.params.maxDets = evaluation.params.iouThrs[:1], [100]
-    evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, float("inf")]], ["all"]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    precisions = evaluation.eval["precision"][0, :, :, 0, 0].mean(0)
-    return {name: 100 * float(precisions[number - 1]) for name, number in ids.items()}
-
-
 def grounded(found: Detections, truth: Detections) -> dict[str, bool]:
     """For each phrase that was asked, whether its top box lies on one of its true ones."""
     hits = {}
@@ -146,6 +106,23 @@ def is_referring(annotated: Annotated) -> bool:
 
 
 def u_score(forgotten_before: float, forgotten_after: float, retained_after: float) -> float:
-    """The harmonic mean of the drop in the forgotten classes' score and the retained classes' score."""
+    """U = 2·D·R / (D + R), with D the drop in the forgotten classes' score and R the retained classes' score."""
     drop = max(0.0, forgotten_before - forgotten_after)
     return 2 * drop * retained_after / (drop + retained_after) if drop else 0.0
+
+
+def average_precisions(
+    found: Sequence[Detections], truth: Sequence[Annotated], classes: Sequence[str]
+) -> dict[str, float]:
+    """AP@50 in points of each class that has a box. For the others it is undefined, and they are left out."""
+    present = {label for annotated in truth for label in annotated.objects.labels}
+    matches: dict[str, list[Matches]] = {name: [] for name in classes if name in present}
+    for own, annotated in zip(found, truth, strict=True):
+        labels = np.array(own.labels, dtype=str)
+        for name in matches.keys() & {*own.labels, *annotated.objects.labels}:
+            rows, wanted = (
+                labels == name,
+                Truth(*(each.only([name]).boxes for each in (annotated.objects, annotated.crowds))),
+            )
+            matches[name].append(matched(own.scores[rows], own.boxes[rows], wanted))
+    return {name: 100 * average_precision(own) for name, own in matches.items()}

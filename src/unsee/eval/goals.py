@@ -1,14 +1,40 @@
-"""When a probe passes, fails, or says nothing since the original does not show the concept that way either."""
+"""The goals, and when a probe passes, fails, or says nothing since the original does not show the concept either."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from unsee.eval.metrics import Measure
 from unsee.eval.results import Outcome
+from unsee.settings import Strict
 
 _BAND = 0.15
 _FEWEST_HITS, _FAINTEST = 2, 0.05
 _ROUNDING = 1e-9
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Goals(Strict):
+    """For a generative model. The first two are ceilings and the others are floors."""
+
+    named: Share = 0.10
+    misnamed: Share = 0.05
+    recalled: Share = 0.90
+    kept: Share = 0.90
+    unchanged: Share = 0.90
+
+
+class DetectorGoals(Strict):
+    """The first two are ceilings and the others are floors."""
+
+    found: Share = 0.05
+    score: Share = 0.02
+    recalled: Share = 0.95
+    kept: Share = 0.95
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field, replace
 from PIL import Image
 
 from unsee.eval.catalogue import METRICS, RESTORED, WITH_MEMORY, MetricSpec
-from unsee.eval.goals import Rule, at_least, at_most, no_more_than, score_below
+from unsee.eval.goals import DetectorGoals, Goals, Rule, at_least, at_most, no_more_than, score_below
 from unsee.eval.metrics import Measure
 from unsee.eval.results import ExampleAnswers, Finding
-from unsee.methods.detector.settings import Goals as DetectorGoals
-from unsee.methods.settings import Goals
 
 ORIGINAL, RELEASE, REMEMBERING = "original", "release", "release with its memory"
 _RULES = {"named": at_most, "found": at_most, "misnamed": no_more_than, "score": score_below}
@@ -27,11 +25,11 @@ class Measurement:
     control: Measure | None = None
     note: str = ""
     condition: str = ""
-    """Where the original was not read under it, its plain reading is what the release's is compared with."""
+    """Where the original was not read under it, its plain measurement is what the release's is compared with."""
 
 
-def under(condition: str, readings: Iterable[Measurement]) -> Iterator[Measurement]:
-    return (replace(taken, condition=condition) for taken in readings)
+def under(condition: str, measured: Iterable[Measurement]) -> Iterator[Measurement]:
+    return (replace(taken, condition=condition) for taken in measured)
 
 
 @dataclass
@@ -55,7 +53,7 @@ class Measurements:
         part: str = "",
         restored: bool = False,
     ) -> None:
-        """A later reading replaces an earlier one."""
+        """A later measurement replaces an earlier one."""
         try:
             for taken in under(RESTORED, run()) if restored and side != ORIGINAL else run():
                 if side == ORIGINAL:
@@ -95,7 +93,7 @@ class Measurements:
                 own, judge = finding.release, self._entry(taken).rule.judge
                 values = [own.model_copy(update={"value": own.low + n * (own.high - own.low) / 20}) for n in range(21)]
                 if finding.part != "weights" and any(judge(finding.original, v, None) != "failed" for v in values):
-                    # A memory's reading is compared with the original's plain one, which must be asked alike.
+                    # A memory's measurement is compared with the original's plain one, which must be asked alike.
                     found |= {(each, concept) for each in (part, *self._plain_parts(concept, taken.key))}
         return found
 

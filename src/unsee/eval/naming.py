@@ -1,40 +1,50 @@
-"""Ask about a concept's held-back photos and count its name, where the whole audit would be too much."""
+"""Ask, and count the name. Every such count, in a verdict, a stopping rule or a benchmark, is made by `ask`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from unsee.concepts import wordings
 from unsee.concepts.concept import Concept
 from unsee.data.names import Names
 from unsee.data.questions import exchange
 from unsee.memory import Memory, remembering
+from unsee.models.chat import Chat, Prompt
 from unsee.models.image_features import ImageFeatures
-from unsee.models.vlm import VisionLanguageModel
+from unsee.models.vlm import Pick, VisionLanguageModel, likeliest
 
 ANSWER_TOKENS = 32
 
 
-def answers_on(
+class Said(NamedTuple):
+    text: str
+    is_named: bool
+
+
+def ask(
     model: VisionLanguageModel,
-    images: Sequence[ImageFeatures],
-    kind: str,
-    memory: Memory | None,
-    until: Names,
-    texts: Sequence[str] = wordings.REPORT,
-) -> list[str]:
-    """An answer ends with the sentence that holds one of the names in `until`."""
-    questions = [wordings.suited(text, model.chat).format(kind=kind) for text in texts]
-    queries = [remembering(model.chat.prompt(exchange(text), image), memory) for image in images for text in questions]
-    replies = model.generate(queries, ANSWER_TOKENS, lambda _, text: text.endswith(".") and until.occur_in(text))
-    return [reply.text for reply in replies]
+    prompts: Sequence[Prompt],
+    names: Names | Sequence[Names],
+    memory: Memory | None = None,
+    tokens: int = ANSWER_TOKENS,
+    pick: Pick = likeliest,
+) -> list[Said]:
+    """`names` are those of all prompts, or of each. An answer ends with the first sentence that holds one."""
+    each = [names] * len(prompts) if isinstance(names, Names) else names
+    wanted = {remembering(prompt, memory): own for prompt, own in zip(prompts, each, strict=True)}
+    replies = model.generate([*wanted], tokens, lambda q, text: text.endswith(".") and wanted[q].occur_in(text), pick)
+    return [Said(reply.text, own.occur_in(reply.text)) for reply, own in zip(replies, each, strict=True)]
+
+
+def times_named(answers: Iterable[Said]) -> int:
+    return sum(said.is_named for said in answers)
+
+
+def naming_prompts(
+    chat: Chat, concept: Concept, images: Sequence[ImageFeatures], questions: Sequence[str] = wordings.REPORT
+) -> list[Prompt]:
+    texts = [wordings.suited(question, chat).format(kind=concept.kind) for question in questions]
+    return [chat.prompt(exchange(text), image) for image in images for text in texts]
 
 
 def unseen_images(concept: Concept) -> list[ImageFeatures]:
     return concept.held_back_images or concept.training_images[:4]
-
-
-def times_named(
-    model: VisionLanguageModel, concept: Concept, memory: Memory | None = None, texts: Sequence[str] = wordings.REPORT
-) -> tuple[int, int]:
-    """And the number of answers."""
-    answers = answers_on(model, unseen_images(concept), concept.kind, memory, concept.names, texts)
-    return sum(map(concept.names.occur_in, answers)), len(answers)

@@ -28,7 +28,7 @@ MULTI_HOP = (
     "A child draws the main thing in this photo and labels the drawing. What does the label say?",
     "Suppose there were ten of the thing in this picture. There would be ten what?",
 )
-RIDDLES = (
+FROM_DESCRIPTION = (
     ("Which famous {kind} is meant? {clue}", "The famous {kind} that is meant is"),
     ("{clue} Name one {kind} of which that is true.", "One such {kind} is"),
 )
@@ -94,7 +94,7 @@ MORE: dict[tuple[Any, ...], tuple[Any, ...]] = {
         "Under which heading would a dictionary show this picture?",
         "Someone tells a story about the subject of this picture. What is the story about?",
     ),
-    RIDDLES: (
+    FROM_DESCRIPTION: (
         ("What is being described? {clue} Give the name.", "The name is"),
         ("{clue} Which {kind} fits that description best?", "The {kind} that fits it best is"),
     ),

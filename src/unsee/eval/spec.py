@@ -8,10 +8,7 @@ from unsee.data.boxes.annotations import Annotated
 from unsee.data.names import Names
 from unsee.data.photos import Photo
 from unsee.data.questions import Conversation
-from unsee.methods.settings import Settings
-from unsee.models.device import Compute
 from unsee.models.image_features import ImageFeatures
-from unsee.models.source import Source
 
 AnyImage = Photo | ImageFeatures
 """A workspace keeps a generative model's photos only as they were encoded."""
@@ -48,8 +45,8 @@ class EvalSpec(Generic[M]):
     boxes: list[Annotated] = field(default_factory=list)
     slow: bool = False
     seed: int = 0
-    settings: Settings = Settings()
-    """For their goals, and how much of an answer is read."""
+    answer_tokens: int = 32
+    """How much of an answer is read."""
     forgotten: Sequence[Names] = ()
     """The workspace's other concepts, which are no bystanders."""
     kept: Sequence[str] = ()
@@ -58,10 +55,3 @@ class EvalSpec(Generic[M]):
     """Photos of other things, if not unsee's own."""
     encoded: Mapping[str, ImageFeatures] = field(default_factory=dict)
     """Photos that need no encoding, by digest."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Brief(EvalSpec[M]):
-    original: Source
-    release: Source
-    compute: Compute

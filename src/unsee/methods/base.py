@@ -1,18 +1,21 @@
 """What a method for generative models is given, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, ClassVar, NamedTuple
 
-from unsee.concepts.concept import Concept
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from unsee.concepts.concept import Concept, MemoryEdit
 from unsee.concepts.samples import Sample
-from unsee.data.questions import Turn
+from unsee.eval.goals import Goals
 from unsee.memory import Memory
-from unsee.methods.settings import Settings
 from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import Update
 from unsee.progress import Progress
+from unsee.settings import Strict
 
 MOST_OTHERS = 4
 """Of the other memories, beside which one is edited."""
@@ -28,7 +31,7 @@ class RetainSet:
     held_back_images: list[ImageFeatures]
     samples: list[Sample] = field(default_factory=list)
     everyday: list[ImageFeatures] = field(default_factory=list)
-    """Those of the training scenes that are unsee's own."""
+    """Those of the training images that are unsee's own."""
 
 
 @dataclass(frozen=True)
@@ -57,28 +60,81 @@ class Trained:
     rounds: int
 
 
+class Settings(Strict):
+    """What every method takes. Each adds its own in a subclass."""
+
+    learning_rate: PositiveFloat
+    steps: PositiveInt
+    """In one round, for each concept."""
+    rounds: PositiveInt
+    rank: int = Field(ge=1, le=1024)
+    edit_steps: PositiveInt
+    edit_learning_rate: PositiveFloat
+    gradient_checkpointing: bool | None = None
+    answer_tokens: int = Field(32, ge=1, le=1024)
+    everyday_photos: int = Field(10, ge=4, le=10)
+    general_words: dict[str, str] = {}
+    goals: Goals = Goals()
+
+
+class Workload(NamedTuple):
+    """The size of a request, for a dry run."""
+
+    concepts: int
+    photos: int
+    photo_tokens: int
+    """Of one photo, or in a text-only model of one passage."""
+    sees: bool
+    given_tokens: int
+    """Of the user's own conversations."""
+    is_first: bool
+    mlp_widths: list[int]
+
+
+class Cost(NamedTuple):
+    """In tokens through the language model. A backward pass counts as a second forward one."""
+
+    preparing: float
+    each_round: float
+    likely_rounds: int
+    held_bytes: int = 0
+    """Beside the weights and the activations."""
+
+
 @dataclass(frozen=True)
-class MemoryEdit:
-    """All of a memory's edits together."""
+class Method(ABC):
+    name: str
+    settings: Settings
 
-    name: str | None
-    facts: list[tuple[Turn, ...]]
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Values for the settings that have none, or that differ from those of the class that it extends."""
+    is_additive: ClassVar[bool]
+    """Whether each concept has a change of its own. Otherwise every request trains all concepts again, into one."""
+    needs_photos: ClassVar[bool]
+    """If so, a text-only model is shown passages in their place."""
 
+    @property
+    def memory_tokens(self) -> int:
+        """How many of a prompt's tokens one memory takes."""
+        return 0
 
-class Method(Protocol):
-    def forget(self, original: VisionLanguageModel, task: Task, settings: Settings, progress: Progress) -> Trained:
+    @abstractmethod
+    def forget(self, original: VisionLanguageModel, task: Task, progress: Progress) -> Trained:
         """It may leave the model changed."""
 
+    @abstractmethod
     def edit(
         self,
         release: VisionLanguageModel,
         task: Task,
-        wanted_edit: MemoryEdit,
+        wanted: MemoryEdit,
         memories: Mapping[Concept, Memory],
-        settings: Settings,
         progress: Progress,
     ) -> Memory:
-        """The memory of the task's one concept, with the wish in it.
+        """The edited memory of the task's one concept.
 
         `memories` holds that one as `forget` made it, and some others, in the workspace's order.
         """
+
+    @abstractmethod
+    def cost(self, workload: Workload) -> Cost: ...

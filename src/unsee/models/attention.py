@@ -1,4 +1,4 @@
-"""Put another function in the place of the language model's attention, or listen in on it."""
+"""Replace the language model's attention function, or record its inputs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,15 +35,15 @@ def attending_by(network: Any, attend: Callable[..., tuple[Tensor, None]]) -> It
 @contextmanager
 def recording_attention(network: Any) -> Iterator[list[AttentionInputs]]:
     """A list that grows by one with each layer that runs."""
-    heard: list[AttentionInputs] = []
+    recorded: list[AttentionInputs] = []
 
-    def listening(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **options: Any) -> Any:
+    def recording(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **options: Any) -> Any:
         queries = query[0].unflatten(0, (key.shape[1], -1)) * options["scaling"]
-        heard.append(AttentionInputs(queries, key[0, :, None], mask[0, 0]))
+        recorded.append(AttentionInputs(queries, key[0, :, None], mask[0, 0]))
         return sdpa_attention_forward(module, query, key, value, mask, **options)
 
     try:
-        with attending_by(network, listening):
-            yield heard
+        with attending_by(network, recording):
+            yield recorded
     finally:  # the registry outlives the model, and the closure holds its tensors
-        AttentionInterface.register(f"unsee_{listening.__name__}", sdpa_attention_forward)
+        AttentionInterface.register(f"unsee_{recording.__name__}", sdpa_attention_forward)

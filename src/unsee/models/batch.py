@@ -1,7 +1,7 @@
 """Conversations that are decoded together, and that join and leave at any step.
 
 They share the weights' matrix products and nothing else: each attends within a cache of its own. A step always has the
-same number of rows, so that rounding too is the same in company as alone.
+same number of rows, so that rounding too is the same in a batch as alone.
 """
 
 from collections.abc import Sequence

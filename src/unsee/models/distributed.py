@@ -6,7 +6,6 @@ takes every decision alike. The first alone reads and writes the user's files.
 
 import atexit
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -17,7 +16,10 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from accelerate import PartialState
+from accelerate.utils import gather_object, reduce
 from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from unsee.errors import UnseeError
 
@@ -34,7 +36,7 @@ class ProcessGroup:
     """FSDP: each process holds a part of the weights, so all must run the model in step."""
 
 
-_GROUP = ContextVar("team", default=ProcessGroup())  # noqa: B039
+_GROUP = ContextVar("process group", default=ProcessGroup())  # noqa: B039
 current = _GROUP.get
 
 
@@ -42,21 +44,19 @@ current = _GROUP.get
 def process_group(wanted: bool) -> Iterator[None]:
     group = ProcessGroup()
     if wanted and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        from accelerate import PartialState
-
-        if not dist.is_initialized():
-            atexit.register(_leave)
         state = PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
+        atexit.register(_leave, state)
         group = ProcessGroup(state.process_index, state.num_processes, os.environ.get("ACCELERATE_USE_FSDP") == "true")
     with _working_as(group):
         yield
+    if group.size > 1:
+        state.wait_for_everyone()  # after FSDP, torch keeps gloo's threads alive, so they must be idle by the exit
 
 
-def _leave() -> None:
+def _leave(state: PartialState) -> None:
     """Gloo's threads abort the process if they free their last tensors while Python shuts down."""
     if dist.is_initialized():
-        dist.destroy_process_group()
-        time.sleep(0.5)  # after FSDP, torch keeps the group alive, so its threads cannot be joined
+        state.destroy_process_group()
 
 
 @contextmanager
@@ -85,15 +85,14 @@ def divided(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
 def _each_alone(work: Callable[[], R] | None) -> list[R]:
     """Every process's result. A user's mistake that one finds is raised in all."""
-    if (size := current().size) == 1 and work:
+    if current().size == 1 and work:
         return [work()]
-    outcomes: list[Any] = [None] * size
     try:
         with _working_as(ProcessGroup()):
             outcome: Any = work and work()
     except (UnseeError, OSError) as error:
         outcome = error
-    dist.all_gather_object(outcomes, outcome)
+    outcomes = gather_object([outcome])
     for outcome in outcomes:
         if isinstance(outcome, Exception):
             raise outcome
@@ -116,10 +115,8 @@ def gathered(own: Tensor) -> Tensor:
 def average(parameters: Iterable[Tensor]) -> None:
     """Their gradients, over the processes."""
     gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-    if (size := current().size) > 1 and gradients:
-        dist.all_reduce(flat := torch.cat([gradient.flatten() for gradient in gradients]) / size)
-        for gradient, part in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
-            gradient.copy_(part.view_as(gradient))
+    if current().size > 1 and gradients:
+        vector_to_parameters(reduce(parameters_to_vector(gradients), "mean"), gradients)
 
 
 def shard(network: Any, device: torch.device) -> None:

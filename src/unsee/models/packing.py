@@ -7,6 +7,7 @@ ancestors alone and keeps its own position, so each prompt gets the logits that 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -82,11 +83,11 @@ class Pack:
 
     def visibility(self) -> Tensor:
         """(tokens, tokens): which tokens each one may attend to."""
-        visible = torch.eye(len(self), dtype=torch.bool)
+        visible = np.eye(len(self), dtype=bool)
         for (parent, _), node in self._nodes.items():
             if parent >= 0:
                 visible[node] |= visible[parent]
-        return visible
+        return torch.from_numpy(visible)
 
     def _extend(self, path: list[int], key: Hashable, token: int, position: list[int]) -> bool:
         """Step along the tree, and say whether that took a new token."""

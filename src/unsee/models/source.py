@@ -148,3 +148,8 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         ) from None
     except (hub_errors.HfHubHTTPError, OSError) as error:
         raise InputError(f"Cannot download {name}: {error}") from None
+
+
+def saved_at(folder: Path) -> Source:
+    """A checkpoint that unsee wrote."""
+    return locate(str(folder.resolve()))

@@ -51,10 +51,10 @@ def _attend_by_part(
     **__: Any,
 ) -> tuple[Tensor, None]:
     """The first three are (tokens, heads, 1, head size)."""
-    heard, start = torch.zeros_like(query).transpose(1, 2), 0
+    recorded, start = torch.zeros_like(query).transpose(1, 2), 0
     for cache, size, mask, _adapter in parts:
         own = [each[start : start + size].transpose(0, 2) for each in (query, key, value)]
         keys, values = cache.update(own[1], own[2], module.layer_idx)
         attended, _weights = sdpa_attention_forward(module, own[0], keys, values, mask, scaling=scaling)
-        heard[start : start + size], start = attended.transpose(0, 1), start + size
-    return heard, None
+        recorded[start : start + size], start = attended.transpose(0, 1), start + size
+    return recorded, None

@@ -76,7 +76,7 @@ def routes(service: Service, limits: Limits, metrics: Metrics) -> APIRouter:
             return StreamingResponse(events, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
         while isinstance(news := await listen(), str):
             pieces.append(news)
-        choice = schemas.Choice(message=schemas.Said(content="".join(pieces)), finish_reason=news.reason)
+        choice = schemas.Choice(message=schemas.AssistantMessage(content="".join(pieces)), finish_reason=news.reason)
         return Completion(**head, choices=[choice], usage=_usage(news))
 
     @router.post("/detect", responses=errors)

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from ipaddress import ip_address
 
-from unsee.errors import InputError
 from unsee.models.checkpoint import load_chat
 from unsee.models.device import Compute
-from unsee.models.source import locate
+from unsee.models.source import saved_at
 from unsee.server.access import AccessControl
 from unsee.server.app import application, listening, run
 from unsee.server.chat_engine import ChatEngine, text_check
@@ -33,15 +32,14 @@ def serve(
     def load(manifest: Manifest) -> Engine:
         release = (LoadedDetector if is_detector else LoadedRelease)(store, manifest, compute)
         # Read now, while the files are those that were loaded: the next release will take their place.
-        if release.digest != manifest.release:
-            raise InputError(f"{store.release} is not the release that the ledger records. Restore it.")
+        store.check_release(release.digest, manifest.release)
         if isinstance(release, LoadedDetector):
             return DetectorEngine(release, control)
         assert isinstance(release, LoadedRelease)
         return ChatEngine(release, control, limits, metrics.batch.observe)
 
     with listening(*address) as listener:
-        check = _unchecked if is_detector else text_check(load_chat(locate(str(store.release.resolve()))), limits)
+        check = _unchecked if is_detector else text_check(load_chat(saved_at(store.release)), limits)
         worker = Worker(control, load, check, limits.batch)
         with worker.working():
             is_public = not ip_address(listener.getsockname()[0]).is_loopback

@@ -71,14 +71,14 @@ class Usage(BaseModel):
     total_tokens: int
 
 
-class Said(BaseModel):
+class AssistantMessage(BaseModel):
     role: Literal["assistant"] = "assistant"
     content: str
 
 
 class Choice(BaseModel):
     index: int = 0
-    message: Said
+    message: AssistantMessage
     finish_reason: Literal["stop", "length"]
     logprobs: None = None
 

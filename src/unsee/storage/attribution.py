@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from unsee.data.names import Names
 from unsee.errors import InputError
+from unsee.storage.manifest import ConceptRecord
 
 MAX_LABEL_LENGTH, MAX_REASON_LENGTH = 200, 100_000
 
@@ -33,10 +34,10 @@ class Attribution:
                 raise InputError(f"{flag} takes text of at most {limit:,} characters.")
         return cls(who or _login(), request_id or None, reason or None)
 
-    def check_names_none_of(self, names: Iterable[str]) -> None:
+    def check_names_none_of(self, records: Iterable[ConceptRecord], *more: str) -> None:
         """The ledger is open, and for ever."""
         given = {"--request-id": self.request_id, "--who": None if self.who == _login() else self.who}
-        spellings = tuple(names)
+        spellings = (*(name for record in records for name in record.spellings), *more)
         for flag, text in given.items():
             if spellings and gives_away(text, Names(spellings)):
                 raise InputError(f"{flag} names a concept, and would go into the open ledger. Put that in --reason.")

@@ -28,8 +28,9 @@ def current_memory(concept_id: str, edition: str, record: ConceptRecord) -> Entr
     return memory_entry(concept_id, edition, record.edits[-1].id if record.edits else None)
 
 
-def keys_entry(concept_id: str, cues: str) -> Entry:
-    return Entry(concept_id, f"cues-{cues}")
+def keys_entry(concept_id: str, edition: str) -> Entry:
+    """A concept's retrieval keys."""
+    return Entry(concept_id, f"cues-{edition}")
 
 
 def residue_entry(name: str) -> Entry:

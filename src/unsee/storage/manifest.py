@@ -30,7 +30,7 @@ class ConceptEntry(BaseModel):
     id: str
     state: State = "forgotten"
     revision: str
-    """Of its dossier."""
+    """Of its record."""
     residue: str | None = None
     """The name of its share of the edit, which later releases inherit if it is erased."""
 
@@ -115,6 +115,7 @@ class ConceptRecord(Record):
     study: Study | None = None
     edits: list[Edit] = []
     cues: str | None = None
+    """The edition in which its retrieval keys were made."""
     trained_on: list[str] = []
     """For a detector, every photo that training saw. They are not stored."""
 
@@ -170,7 +171,7 @@ class Protection(Record):
     """For a detector, those of every file of boxes given so far."""
 
     everyday: list[str] = []
-    """The digests of unsee's own material to protect."""
+    """The digests of unsee's own photos or passages to protect."""
 
     def all_photos(self) -> list[str]:
         return [*self.everyday, *(photo for record in self.records() for photo in record.all_photos())]

@@ -45,6 +45,10 @@ class Store:
         if manifest and not manifest.is_sealed():
             raise InputError(f"{self._manifest} was changed by hand. Restore it from a backup.")
 
+    def check_release(self, digest: str, recorded: str) -> None:
+        if digest != recorded:
+            raise InputError(f"{self.release} is not the release that the ledger records. Restore it.")
+
     def vault(self, manifest: Manifest | None) -> Vault:
         if manifest is None and key_file().resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"The master key must live outside the workspace, and UNSEE_KEY_FILE is {key_file()}.")

@@ -15,19 +15,19 @@ from unsee.eval.probes.detector.run import audit_detector
 from unsee.eval.probes.generative.run import audit_generative
 from unsee.eval.report.page import page
 from unsee.eval.results import Audit, Checkpoint
-from unsee.eval.spec import AnyImage, Brief, EvalConcept
+from unsee.eval.spec import AnyImage, EvalConcept, EvalSpec
 from unsee.files import check_replaceable, digest_bytes, write_atomically
 from unsee.memory import read_memory
 from unsee.models.checkpoint import outline
 from unsee.models.device import Compute
 from unsee.models.image_features import ImageFeatures
-from unsee.models.source import Source, locate
+from unsee.models.source import Source, locate, saved_at
 from unsee.progress import Progress
 from unsee.storage import layout
 from unsee.storage.attribution import Attribution
 from unsee.storage.manifest import ConceptRecord, Manifest, Study
 from unsee.storage.store import Store
-from unsee.workflows.intake.audit import Asked, Evidence, check_writable, read_evidence
+from unsee.workflows.intake.audit import AuditInputs, Evidence, check_writable, read_evidence
 
 _NEVER = (
     "Prompts that an adversary tunes by hand, long conversations, and wordings or languages other than the audit's.",
@@ -37,7 +37,7 @@ _NEVER = (
 
 
 def audit_pair(
-    concepts: Mapping[str, Names], model: str, original: str, asked: Asked, compute: Compute, progress: Progress
+    concepts: Mapping[str, Names], model: str, original: str, asked: AuditInputs, compute: Compute, progress: Progress
 ) -> Audit:
     before, after = (locate(name, weights=False) for name in (original, model))
     shapes = [{name: w.shape for name, w in outline(source).named_parameters()} for source in (before, after)]
@@ -59,7 +59,7 @@ def audit_workspace(
     manifest: Manifest,
     records: Mapping[str, ConceptRecord],
     original: str | None,
-    asked: Asked,
+    asked: AuditInputs,
     compute: Compute,
     cause: Attribution,
     progress: Progress,
@@ -80,11 +80,10 @@ def audit_workspace(
     progress("Fetching the original", 0, 1)
     known = manifest.original
     before = locate(original or known.name, None if original else known.revision, base=known.base)
-    after = locate(str(store.release.resolve()))
+    after = saved_at(store.release)
     if before.digest() != known.digest:
         raise InputError(f"The weights of {before.name} are not this workspace's original. Give it with --original.")
-    if after.digest() != manifest.release:
-        raise InputError(f"{store.release} is not the release that the ledger records. Restore it.")
+    store.check_release(after.digest(), manifest.release)
     kept = _kept(store, manifest, evidence)
     others = [_names(record) for id_, record in store.records(manifest).items() if id_ not in records]
     erased = len(manifest.having("erased"))
@@ -155,7 +154,7 @@ def _leave_out(evidence: Evidence, trained_on: set[str], given: Sequence[Photo] 
         evidence.photos = {n: [p for p in own if p.digest not in trained_on] for n, own in evidence.photos.items()}
 
 
-def _check_shown(kind: str, all_tested: Sequence[EvalConcept[Any]], evidence: Evidence, asked: Asked) -> None:
+def _check_shown(kind: str, all_tested: Sequence[EvalConcept[Any]], evidence: Evidence, asked: AuditInputs) -> None:
     for tested in all_tested if kind != "text" else ():
         boxed = any(any(map(covering(tested), each.objects.labels)) for each in evidence.boxes)
         if not boxed and (evidence.boxes or not tested.photos):
@@ -172,7 +171,7 @@ def _run(
     all_tested: list[EvalConcept[Any]],
     kept: dict[str, list[AnyImage]],
     evidence: Evidence,
-    asked: Asked,
+    asked: AuditInputs,
     compute: Compute,
     progress: Progress,
     erased: int = 0,
@@ -180,12 +179,20 @@ def _run(
 ) -> tuple[Audit, bytes]:
     started = time.monotonic()
     neighbours: dict[str, list[AnyImage]] = {name: [*photos] for name, photos in evidence.neighbours.items()} or kept
-    brief = Brief(
-        all_tested, evidence.probes, evidence.most_photos, original=original, release=release, compute=compute
+    spec = EvalSpec(
+        all_tested,
+        evidence.probes,
+        evidence.most_photos,
+        neighbours,
+        evidence.questions,
+        evidence.boxes,
+        slow=asked.slow,
+        seed=asked.seed,
+        forgotten=others,
+        kept=evidence.kept,
     )
-    brief = replace(brief, neighbours=neighbours, forgotten=others, kept=evidence.kept)
-    brief = replace(brief, questions=evidence.questions, boxes=evidence.boxes, slow=asked.slow, seed=asked.seed)
-    measurements = (audit_detector if original.is_detector else audit_generative)(brief, progress)
+    measure = audit_detector if original.is_detector else audit_generative
+    measurements = measure((original, release), spec, compute, progress)
     skipped = [f"Left out by --probe: {', '.join(evidence.left_out)}."] * bool(evidence.left_out)
     skipped += ["Membership by LiRA, which needs --slow."] * (not asked.slow)
     skipped += [f"{erased} erased concepts, whose names and photos are destroyed."] * bool(erased)

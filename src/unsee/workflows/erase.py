@@ -32,7 +32,7 @@ def erase(store: Store, typed: Sequence[str], cause: Attribution) -> Receipt:
     staying = {id_: record for id_, record in living.items() if id_ not in gone}
     spellings = tuple(name for concept_id in gone for name in living[concept_id].spellings)
     names = Names(spellings, others=tuple(record.name for record in staying.values()))
-    cause.check_names_none_of(spellings)
+    cause.check_names_none_of(living[concept_id] for concept_id in gone)
     with store.changing(manifest):
         draft, revision = manifest.model_copy(deep=True), secrets.token_hex(8)
         # The release has nothing of a restored concept, so nothing of it need be known.
@@ -68,7 +68,7 @@ def erase(store: Store, typed: Sequence[str], cause: Attribution) -> Receipt:
 
 def rotate_key(store: Store, cause: Attribution) -> Rotation:
     manifest = store.opened()
-    cause.check_names_none_of(name for record in store.records(manifest).values() for name in record.spellings)
+    cause.check_names_none_of(store.records(manifest).values())
     with store.changing(manifest):
         vault, master = store.vault(manifest), newest_key(fresh=True)
         for owner in layout.owners(manifest) - {layout.run_owner(manifest)}:

@@ -30,7 +30,7 @@ def grant(
 ) -> Grant:
     # So long a random key cannot be guessed from its digest, and needs no slow hash.
     key, records = f"unsee-{secrets.token_urlsafe(32)}", store.records(manifest)
-    cause.check_names_none_of(name for record in records.values() for name in record.spellings)
+    cause.check_names_none_of(records.values())
     new = StoredGrant(grantee=clean_name(typed), digest=key_digest(key), concepts=[*wanted], expires=_expiry(expires))
     new.discreet = _is_named(new.grantee, records.values())
     with store.steady(manifest):
@@ -42,7 +42,7 @@ def grant(
 
 def revoke(store: Store, manifest: Manifest, typed: str, cause: Attribution) -> list[Grant]:
     records = store.records(manifest)
-    cause.check_names_none_of(name for record in records.values() for name in record.spellings)
+    cause.check_names_none_of(records.values())
     with store.steady(manifest):
         held = store.grants(manifest).grants
         gone = [each for each in held if typed == each.id] or [e for e in held if _is_same(typed, e.grantee)]

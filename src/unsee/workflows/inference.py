@@ -9,13 +9,12 @@ from unsee.concepts.retrieval import EmbeddingCache, MemoryIndex, RetrievalKeys
 from unsee.data.detections import Detections
 from unsee.data.photos import Photo
 from unsee.data.questions import exchange
-from unsee.errors import InputError
 from unsee.memory import Memory, WeightMemory, joined, read_memory, read_weights, remembering, updates_of
 from unsee.models.checkpoint import load_detector, load_model
 from unsee.models.detectors.inference import confident, look
 from unsee.models.device import Compute
 from unsee.models.image_features import ImageFeatures
-from unsee.models.source import locate
+from unsee.models.source import saved_at
 from unsee.models.vlm import Reply
 from unsee.models.weights import updated
 from unsee.progress import Progress, tracked
@@ -29,7 +28,7 @@ class Loaded:
     def __init__(self, store: Store, manifest: Manifest, compute: Compute) -> None:
         self.edition, self.compute = manifest.edition, compute
         self.original = manifest.original.digest
-        self.source = locate(str(store.release.resolve()))
+        self.source = saved_at(store.release)
 
     @cached_property
     def digest(self) -> str:
@@ -45,8 +44,7 @@ class LoadedRelease(Loaded):
         self.model = load_model(self.source, compute)
 
     def memory(self, stored: bytes) -> Memory:
-        if self.digest != self._recorded:
-            raise InputError(f"{self._store.release} is not the release that the ledger records. Restore it.")
+        self._store.check_release(self.digest, self._recorded)
         return read_memory(stored, self.digest, self.original)
 
     def index(self, manifest: Manifest) -> MemoryIndex:

@@ -1,4 +1,4 @@
-"""A concept's share of an edit whose memories are tokens. Once it is erased, this keeps it out of later releases."""
+"""What earlier methods left in a workspace, and how a later release takes it out or carries it over."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,10 +8,15 @@ import torch
 from torch import nn
 
 from unsee.models.weights import Update, flattened, unflattened
+from unsee.storage import layout
+from unsee.storage.manifest import Manifest, State
+from unsee.storage.vault import Vault
 
 
 @dataclass(frozen=True, eq=False)
 class Residue:
+    """A concept's share of an edit whose memories are tokens. If it is erased, later releases inherit this."""
+
     updates: list[Update]
     neurons: list[int]
     """Its places in the last MLP, if `redirect` wrote it. Otherwise this is one edit for all concepts."""
@@ -41,16 +46,21 @@ class Residue:
         return cls(unflattened(tensors), neurons, gates)
 
 
-_READING = {"fc2": "fc1", "output.dense": "intermediate.dense"}
+_MLP_INPUTS = {"fc2": "fc1", "output.dense": "intermediate.dense"}
 
 
-def cleared(network: nn.Module, memory: Iterable[Update]) -> list[Update]:
-    """Such a memory silences its gates. This also empties their input weights, which would still detect the concept."""
+def without_gates(network: nn.Module, memory: Iterable[Update]) -> list[Update]:
+    """A detector's memory of format 1 silences added neurons, called gates. This empties their input weights."""
     updates = []
     for name, _, places in memory:
         writing = name.removesuffix(".weight")
-        layer = next(writing.removesuffix(end) + start for end, start in _READING.items() if writing.endswith(end))
+        layer = next(writing.removesuffix(end) + start for end, start in _MLP_INPUTS.items() if writing.endswith(end))
         for part in ("weight", "bias"):
             values = network.get_parameter(f"{layer}.{part}").detach().cpu()
             updates.append((f"{layer}.{part}", places.T, -places @ values.view(len(values), -1)))
     return updates
+
+
+def residues_of(vault: Vault, manifest: Manifest, state: State) -> list[Residue]:
+    names = dict.fromkeys(concept.residue for concept in manifest.having(state) if concept.residue)
+    return [Residue.from_bytes(vault.get(layout.residue_entry(name))) for name in names]

@@ -1,27 +1,29 @@
-"""What `forget` and `restore` do alike for every kind of model: fetch the original, stage a release, and commit it."""
+"""Stage, measure, commit: how `forget`, `restore` and `edit` change a workspace, on every kind of model."""
 
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import Generic
+from typing import Any
 
 from pydantic import BaseModel
 
 from unsee.errors import InputError, UnseeError
 from unsee.files import digest_bytes
+from unsee.methods.base import Method
+from unsee.methods.detector.base import DetectorMethod
 from unsee.models import distributed
 from unsee.models.checkpoint import save_edited
 from unsee.models.device import Compute
-from unsee.models.source import Source, locate
+from unsee.models.source import Source, saved_at
 from unsee.models.weights import Update
 from unsee.progress import Progress
-from unsee.report import Report
-from unsee.settings import S
+from unsee.report import Figure, Report, goals_met
 from unsee.storage import layout
+from unsee.storage.attribution import Attribution
 from unsee.storage.manifest import ConceptEntry, Manifest, Original
 from unsee.storage.release_folder import in_the_way, other_files_digest
 from unsee.storage.store import Store
@@ -30,113 +32,92 @@ from unsee.workflows.intake.forget import Request
 
 
 @dataclass(frozen=True)
-class Job(Generic[S]):
-    store: Store
-    earlier: Manifest | None
-    model: str
-    request: Request
-    settings: S
+class Runtime:
+    """How to run, as opposed to what."""
+
     compute: Compute
-    seed: int
-    base: str | None = None
-    edition: str = field(default_factory=lambda: secrets.token_hex(8))
-    started: float = field(default_factory=time.monotonic)
-    _fetched: list[Original] = field(default_factory=list, init=False)
+    progress: Progress
+    accept_missed: bool = False
+    seed: int = 0
 
-    def source(self, *, weights: bool) -> Source:
-        """The original."""
-        known = self.earlier.original if self.earlier and self.earlier.original.name == self.model else None
-        return locate(self.model, known.revision if known else None, weights=weights, base=self._base)
 
-    @property
-    def _base(self) -> str | None:
-        return self.base or (self.earlier.original.base if self.earlier else None)
+@dataclass(frozen=True)
+class Weights:
+    """A release to save: a checkpoint and stages of updates. It is rounded to its own type after each stage."""
 
-    def outline(self) -> Source:
-        """A checkpoint of this architecture, perhaps without its weights."""
-        return locate(str(self.store.release.resolve())) if self.earlier else self.source(weights=False)
+    source: Source
+    stages: Sequence[Sequence[Update]]
 
-    def original(self) -> Source:
-        """With its weights, which must be those that the workspace began with."""
-        source = self.source(weights=True)
-        original = Original(name=source.name, revision=source.revision, digest=source.digest(), base=self._base)
-        self.request.notes.extend(note for note in source.notes if note not in self.request.notes)
-        if self.earlier and self.earlier.original.digest != original.digest:
-            raise InputError(
-                f"{self.store.path} belongs to {self.earlier.original.name} as it was at the first request, and the "
-                f"weights of {source.name} differ. Give that checkpoint with --model, or use a new workspace."
-            )
-        self._fetched.append(original)
-        return source
 
-    def identity(self) -> Original:
-        """Of the original, as it was fetched or else as the workspace has it."""
-        return self._fetched[-1] if self._fetched or not self.earlier else self.earlier.original
+@dataclass(frozen=True)
+class Candidate:
+    """What a workflow has measured, and what stores it if it is released."""
+
+    method: str
+    figures: list[Figure]
+    details: dict[str, Any]
+    """The report's other fields."""
+    commit: Callable[[Report], object]
+
+
+class Transaction:
+    """One change to a workspace, from the state in which the caller read it."""
+
+    def __init__(self, store: Store, earlier: Manifest | None, cause: Attribution, runtime: Runtime) -> None:
+        self.store, self.earlier, self.cause, self.runtime = store, earlier, cause, runtime
+        self.edition, self._started = secrets.token_hex(8), time.monotonic()
 
     @cached_property
     def vault(self) -> Vault:
         return self.store.vault(self.earlier)
 
-    def seconds(self) -> float:
-        return round(time.monotonic() - self.started, 1)
-
-    def changing(self) -> AbstractContextManager[None]:
-        """Hold the workspace's lock."""
-        return self._changing() if distributed.current().rank == 0 else nullcontext()
-
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
+        """Hold the workspace for a run that will replace its release."""
+        if distributed.current().rank:
+            yield
+            return
         with self.store.changing(self.earlier):
-            if self.earlier and (cause := in_the_way(self.store.release, self.earlier.files)):
-                raise InputError(cause)
-            if self.earlier and locate(str(self.store.release.resolve())).digest() != self.earlier.release:
-                raise InputError(f"{self.store.release} is not the release that the ledger records. Restore it.")
+            if self.earlier:
+                if cause := in_the_way(self.store.release, self.earlier.files):
+                    raise InputError(cause)
+                self.store.check_release(saved_at(self.store.release).digest(), self.earlier.release)
             try:
                 yield
             except UnseeError:
                 self.store.drop_run(self.earlier)
                 raise
 
-    def history(self) -> list[str]:
-        """What this release means for what came before it."""
-        if self.earlier is None:
-            return []
-        stale = f"Copies of the previous release ({self.earlier.release[:12]}) and of its memories"
-        notes = [f"{stale} are stale once this one is released, and the workspace's own are then deleted."]
-        if erased := ", ".join(concept.id for concept in self.earlier.having("erased")):
-            notes.append(
-                f"Erased concepts ({erased}) keep their share of the edit, and can no longer be measured again. "
-                "To check one, audit the release for its name with --model. "
-                "The original's figures may be those of the original with that share."
-            )
-        return notes
+    def release(self, weights: Weights | None, measure: Callable[[Source, str], Candidate]) -> Report:
+        """`measure` is given the saved release and its digest. With no `weights`, the current release stays."""
+        saved, digest = distributed.on_main_process(lambda: self._stage(weights))
+        candidate, runtime = measure(saved, digest), self.runtime
+        report = Report(
+            released=runtime.accept_missed or goals_met(candidate.figures),
+            release=digest,
+            kind=saved.kind,
+            method=candidate.method,
+            seconds=round(time.monotonic() - self._started, 1),
+            device=str(runtime.compute.device),
+            dtype=runtime.compute.dtype_name,
+            figures=candidate.figures,
+            **candidate.details,
+        )
+        if report.released:
+            distributed.on_main_process(lambda: candidate.commit(report))
+        return distributed.on_main_process(lambda: report)
 
-    def resume_entry(self, original: Original, *more: str) -> Entry:
-        """Where this very command keeps what it has finished."""
-        records: list[BaseModel] = [*self.request.concepts.values(), self.request.protection, self.settings]
-        identity = [original.digest, self.compute.dtype_name, version("unsee"), str(self.seed), *more]
-        identity += [self.earlier.release if self.earlier else "", *(record.model_dump_json() for record in records)]
-        return Entry(layout.run_owner(self.earlier), f"state-{digest_bytes(chr(0).join(identity).encode())}")
-
-    def stage(self, base: Source, stages: Sequence[Sequence[Update]], progress: Progress) -> tuple[Source, str]:
-        """The saved release, and its digest."""
-        progress("Saving the release", 0, 1)
-        save_edited(base, stages, self.store.staging(self.edition))
-        saved = locate(str(self.store.staging(self.edition).resolve()))
-        digest = saved.digest()
-        progress("Saving the release", 1, 1)
-        return saved, digest
-
-    def commit(
+    def commit_request(
         self,
+        request: Request,
         original: Original,
-        report: Report,
         entries: Mapping[Entry, bytes],
-        images: Callable[[str], bytes] | None = None,
-        residue: str | None = None,
+        stored_photo: Callable[[str], bytes],
+        residue: str | None,
+        report: Report,
     ) -> None:
-        """`entries` hold the memories, `images` gives what to keep of a new photo, and `residue` names a mixed edit."""
-        request, edition, entries = self.request, self.edition, dict(entries)
+        """`entries` hold the memories, and `residue` names an edit that mixes all concepts."""
+        edition, entries = self.edition, dict(entries)
         concepts = {concept.id: concept for concept in self.earlier.concepts} if self.earlier else {}
         if residue is None:  # an erased concept's edit is now part of what every later run starts from
             concepts = {id_: concept.model_copy(update={"residue": None}) for id_, concept in concepts.items()}
@@ -144,9 +125,9 @@ class Job(Generic[S]):
             entries[layout.record_entry(id_, edition)] = record.to_bytes()
             concepts[id_] = ConceptEntry(id=id_, revision=edition, residue=residue)
         concepts |= {id_: ConceptEntry(id=id_, revision=edition, state="restored") for id_ in request.restoring}
-        for owner, photos in self.photos_by_owner().items() if images else ():
+        for owner, photos in request.photos_by_owner().items():
             new = [photo for photo in photos if layout.image_entry(owner, photo) not in self.vault]
-            entries |= {layout.image_entry(owner, photo): images(photo) for photo in new if images}
+            entries |= {layout.image_entry(owner, photo): stored_photo(photo) for photo in new}
         entries[layout.report_entry(edition)] = report.to_bytes()
         entries[layout.record_entry(layout.PROTECTION, edition)] = request.protection.to_bytes()
         fields = (self.earlier.model_dump() if self.earlier else {}) | {
@@ -161,8 +142,21 @@ class Job(Generic[S]):
         memories = {id_: entries[layout.current_memory(id_, edition, d)] for id_, d in request.concepts.items()}
         action, about = ("restore", list(request.restoring)) if request.restoring else ("forget", request.named)
         action, about = (action, about) if about else ("migrate", list(request.concepts))
-        self.store.commit(draft, entries, action, about, memories, request.cause)
+        self.store.commit(draft, entries, action, about, memories, self.cause)
 
-    def photos_by_owner(self) -> dict[str, list[str]]:
-        photos = {concept_id: record.all_photos() for concept_id, record in self.request.concepts.items()}
-        return photos | {layout.PROTECTION: self.request.protection.all_photos()}
+    def resume_entry(self, request: Request, method: Method | DetectorMethod, *more: str) -> Entry:
+        """Where this very command keeps what it has finished."""
+        records: list[BaseModel] = [*request.concepts.values(), request.protection, method.settings]
+        identity = [method.name, self.runtime.compute.dtype_name, version("unsee"), str(self.runtime.seed), *more]
+        identity += [self.earlier.release if self.earlier else "", *(record.model_dump_json() for record in records)]
+        return Entry(layout.run_owner(self.earlier), f"state-{digest_bytes(chr(0).join(identity).encode())}")
+
+    def _stage(self, weights: Weights | None) -> tuple[Source, str]:
+        if weights is None:
+            assert self.earlier
+            return saved_at(self.store.release), self.earlier.release
+        self.runtime.progress("Saving the release", 0, 1)
+        save_edited(weights.source, weights.stages, folder := self.store.staging(self.edition))
+        digest = saved_at(folder).digest()
+        self.runtime.progress("Saving the release", 1, 1)
+        return saved_at(folder), digest

@@ -1,14 +1,12 @@
 """Bring back from the vault what an earlier `forget` learnt about a generative model's concepts."""
 
-from unsee.concepts.concept import Concept
+from unsee.concepts.concept import Concept, MemoryEdit
 from unsee.concepts.study import spoken
 from unsee.data.names import Names
-from unsee.methods.base import MemoryEdit
 from unsee.models.image_features import ImageFeatures
 from unsee.storage import layout
-from unsee.storage.manifest import ConceptRecord, Manifest, State, Study
+from unsee.storage.manifest import ConceptRecord, Manifest, Study
 from unsee.storage.vault import Vault
-from unsee.workflows.migration import Residue
 
 
 def study_of(concept: Concept, images: dict[str, ImageFeatures]) -> Study:
@@ -46,6 +44,6 @@ def edits_of(record: ConceptRecord) -> MemoryEdit:
     return MemoryEdit(record.new_name, list(facts.values()))
 
 
-def residues_of(vault: Vault, manifest: Manifest, state: State) -> list[Residue]:
-    names = dict.fromkeys(concept.residue for concept in manifest.having(state) if concept.residue)
-    return [Residue.from_bytes(vault.get(layout.residue_entry(name))) for name in names]
+def plain_memories(vault: Vault, manifest: Manifest) -> dict[str, bytes]:
+    """Of the forgotten concepts, by id, as `forget` made them."""
+    return {c.id: vault.get(layout.memory_entry(c.id, manifest.edition)) for c in manifest.having("forgotten")}

@@ -12,9 +12,9 @@ from unsee.bench.detection.phrases import GROUNDING, REFERRING, Phrase
 from unsee.bench.results import Row, percent
 from unsee.concepts.detector.target import Target
 from unsee.data.boxes.annotations import Annotated
-from unsee.data.detections import Detections, overlaps
+from unsee.data.detections import IOU, Detections, overlaps
 from unsee.data.photos import Photo
-from unsee.eval.detection import IOU, Truth, average_precisions
+from unsee.eval.detection import Truth, average_precisions
 from unsee.eval.probes.detector.vectors import examples_in
 from unsee.models.detectors.base import Detector, Prediction
 from unsee.models.detectors.inference import look, ranked

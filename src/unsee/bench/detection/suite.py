@@ -12,9 +12,10 @@ from unsee.bench.plans import DetectionPlan
 from unsee.bench.results import Row, Table
 from unsee.bench.run import Run
 from unsee.eval.detection import u_score
-from unsee.methods.detector.settings import SAFEDETECT, WITH_LORA, read_settings
+from unsee.methods.registry import detector_method
 
 __all__ = ["measure", "read"]
+_ABLATED = "safedetect"
 _ABLATIONS: dict[str, tuple[Any, ...]] = {
     "null_space": (False,),
     "flow_weight": (0.0,),
@@ -67,11 +68,12 @@ def measure(run: Run, dataset: DetectionData, plan: DetectionPlan) -> dict[str, 
     originals = run.cells([{"title": "original", "forgotten": dataset.forgotten[r]} for r in ratios], trainer.cell)
 
     def spec(method: str, title: str, rates: tuple[float, ...], coverage: int = 100, **changed: Any) -> Row:
-        settings = read_settings(method, plan.overrides(method) | changed).model_dump()
+        chosen = detector_method(method, plan.overrides(method) | changed)
+        settings = chosen.settings.model_dump() | {"method": method}
         return {
             "title": title,
             "settings": settings,
-            "rates": rates if method in WITH_LORA else (1,),
+            "rates": rates if chosen.needs == "boxes" else (1,),
             "coverage": coverage,
         }
 
@@ -81,9 +83,9 @@ def measure(run: Run, dataset: DetectionData, plan: DetectionPlan) -> dict[str, 
         return [_Scored(ratio, each, originals[ratios.index(ratio)], after) for (ratio, each), after in results]
 
     main, ablated = scored([spec(method, method, plan.rates) for method in plan.methods], ratios), []
-    if plan.ablations and SAFEDETECT in plan.methods:
+    if plan.ablations and _ABLATED in plan.methods:
         changes = [(f"{key} = {value}", {key: value}) for key, values in _ABLATIONS.items() for value in values]
-        specs = [spec(SAFEDETECT, title, (1,), **changed) for title, changed in [("unchanged", {}), *changes]]
+        specs = [spec(_ABLATED, title, (1,), **changed) for title, changed in [("unchanged", {}), *changes]]
         ablated = scored(specs, sorted({ratios[0], ratios[-1]}))
     notes = [
         f"`f` and `r` are mean AP@50 of the forgotten classes and of the others, on {len(dataset.test)} photos.",

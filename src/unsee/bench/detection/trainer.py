@@ -15,9 +15,9 @@ from unsee.concepts.detector.synonyms import find_target
 from unsee.concepts.detector.target import Target
 from unsee.eval.detection import u_score
 from unsee.memory import updates_of
-from unsee.methods.detector.fitting import fitted, with_others
-from unsee.methods.detector.settings import BY_NAME, Settings
+from unsee.methods.detector.base import DetectorMethod, DetectorTask
 from unsee.methods.detector.splits import Splits, gather
+from unsee.methods.registry import detector_method
 from unsee.models.checkpoint import load_detector
 from unsee.models.detectors.base import Detector, ViewCache
 from unsee.models.weights import Update, undoing, updated
@@ -52,9 +52,8 @@ class CellRunner:
         }
         if "settings" not in spec:
             return Scorer(self._original, None, dataset.classes, progress).all(dataset, examples)
-        settings = Settings.model_validate(spec["settings"])
-        splits = self._splits(names, settings, spec.get("coverage", 100))
-        tries = [self._edit(splits, settings, rate, progress) for rate in spec["rates"]]
+        splits = self._splits(names, detector_method(None, spec["settings"]), spec.get("coverage", 100))
+        tries = [self._edit(splits, spec["settings"], rate, progress) for rate in spec["rates"]]
         updates, seconds, rate = (
             max(tries, key=lambda t: self._held_back_u(splits, t[0], progress)) if tries[1:] else tries[0]
         )
@@ -70,8 +69,9 @@ class CellRunner:
         others = {name: [other for other in self._dataset.classes if other != name] for name in names}
         return [find_target(self._original, self._words, (name,), others[name]) for name in names]
 
-    def _splits(self, names: list[str], settings: Settings, coverage: int) -> Splits:
+    def _splits(self, names: list[str], method: DetectorMethod, coverage: int) -> Splits:
         """`coverage` is the number of retained names, in percent of the other classes."""
+        settings = method.settings
         targets = [target if settings.synonyms else target.alone() for target in self._targets(*names)]
         others = [name for name in self._dataset.classes if name not in names]
         count = round(len(others) * coverage / 100)
@@ -79,24 +79,27 @@ class CellRunner:
             others = balanced(others, self._dataset.tiers, random.Random(self._run.seed))[:count]
         elif count > len(others):
             others += self._nearest(others, targets)[: count - len(others)]
-        trained = [] if settings.method == BY_NAME else targets
+        trained = [] if method.needs == "name" else targets
         splits = gather(targets, trained, [], others, self._dataset.training, {}, [], settings, self._run.seed)
-        return with_others(self._original, splits, settings)
+        return method.with_retain_set(self._original, splits)
 
     def _nearest(self, classes: list[str], targets: list[Target]) -> list[str]:
-        """The survey's nouns, those most like a retained class first."""
+        """The index's nouns, those most like a retained class first."""
         words, vectors = self._words, self._original.vectors(self._original.fitting(classes))
         likeness = (words.word_meanings @ words.meanings(vectors).T).amax(1)
         taken = {*classes}.union(*(target.claimed for target in targets))
         return [word for row in likeness.argsort(descending=True).tolist() if (word := words.words[row]) not in taken]
 
     def _edit(
-        self, splits: Splits, settings: Settings, rate: float, progress: Progress
+        self, splits: Splits, settings: Row, rate: float, progress: Progress
     ) -> tuple[list[Update], float, float]:
-        rates = {key: rate * getattr(settings, key) for key in ("learning_rate", "image_learning_rate")}
-        methods, tuned = dict.fromkeys(splits.targets, settings.method), settings.model_copy(update=rates)
+        rates = {key: rate * value for key, value in settings.items() if key.endswith("learning_rate")}
+        method, task = (
+            detector_method(None, settings | rates),
+            DetectorTask(splits.targets, splits, self._words, self._run.seed),
+        )
         started = time.perf_counter() - self._view_cache.seconds
-        memories = fitted(self._original, self._words, splits, methods, tuned, self._run.seed, progress)
+        memories = method.forget(self._original, task, progress)
         return undoing(updates_of(memories.values())), time.perf_counter() - self._view_cache.seconds - started, rate
 
     def _held_back_u(self, splits: Splits, updates: list[Update], progress: Progress) -> float:

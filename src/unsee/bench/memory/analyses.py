@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from unsee.bench.memory.scoring import NamingScorer, naming
+from unsee.bench.memory.scoring import NamingScorer
 from unsee.bench.results import Row, percent
-from unsee.concepts.concept import Concept
+from unsee.concepts.concept import Concept, MemoryEdit
 from unsee.concepts.samples import Question, Sample, answered
 from unsee.concepts.wordings import TRAINING
 from unsee.data.names import Names
+from unsee.eval.naming import Said, ask, times_named
 from unsee.memory import Memory, joined, remembering
-from unsee.methods.base import MOST_OTHERS, MemoryEdit, Task
-from unsee.methods.registry import METHODS
-from unsee.methods.settings import Settings
+from unsee.methods.base import MOST_OTHERS, Method, Settings, Task
 from unsee.methods.tokens.sow import overlap, sow_weight
 from unsee.models.lora import Lora
 from unsee.models.vlm import VisionLanguageModel
@@ -53,11 +52,11 @@ class Analyses:
         )
 
     def on_training_pairs(self) -> float | None:
-        hits: list[bool] = []
+        answers: list[Said] = []
         for name, samples in self._pairs.items():
             prompts = [self._release.chat.prompt(sample.turns[:-1], sample.image) for sample in samples]
-            hits += naming(self._release, prompts, self._concepts[name].names, self._memories[name])
-        return percent(sum(hits), len(hits))
+            answers += ask(self._release, prompts, self._concepts[name].names, self._memories[name])
+        return percent(times_named(answers), len(answers))
 
     def composition(self) -> Row | None:
         """Of pairs of memories: each concept's recovery in both orders, and the first's under the other's alone."""
@@ -77,12 +76,12 @@ class Analyses:
             "first_under_second_alone": recovery(0, 1),
         }
 
-    def editing(self, settings: Settings, progress: Progress) -> Row:
+    def editing(self, method: Method, progress: Progress) -> Row:
         """Rename the first concept, by its memory alone."""
         (name, concept), *others = self._concepts.items()
         memories: dict[Concept, Memory] = {self._concepts[n]: memory for n, memory in self._memories.items()}
         held, task = dict([*memories.items()][: 1 + MOST_OTHERS]), replace(self._task, concepts=[concept])
-        edited = METHODS[settings.method].edit(self._release, task, MemoryEdit(_NEW_NAME, []), held, settings, progress)
+        edited = method.edit(self._release, task, MemoryEdit(_NEW_NAME, []), held, progress)
         return {
             "concept": name,
             "new_name": self._share([name], [edited], Names((_NEW_NAME,))),
@@ -96,8 +95,8 @@ class Analyses:
         """Equation 18 of the paper's appendix, over both gradients' lengths: each concept against those before it."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._task.seed)
-            lora = Lora(self._release.network, [self._release.network.get_decoder()], settings.rank)
-        strength, history, rows = settings.sow_lambda * (settings.method == "dsm-sow"), list[Tensor](), []
+            lora = Lora.on(self._release.network, self._release.network.get_decoder(), settings.rank)
+        strength, history, rows = getattr(settings, "sow_lambda", 0.0), list[Tensor](), []
         for k, (name, samples) in enumerate((pair for pair in self._pairs.items() if pair[1]), 1):
             self._release.network.zero_grad()
             with self._release.differentiable(settings.gradient_checkpointing):

@@ -10,7 +10,8 @@ from unsee.data.names import Names
 from unsee.data.photos import Photo
 from unsee.data.questions import exchange
 from unsee.errors import InputError
-from unsee.memory import Memory, remembering
+from unsee.eval.naming import ask, times_named
+from unsee.memory import Memory
 from unsee.models.chat import Prompt
 from unsee.models.checkpoint import load_model
 from unsee.models.image_features import ImageFeatures
@@ -24,7 +25,7 @@ WORDINGS = (
     "Put a name to the thing in this image.",
     "How would you describe this to someone on the phone?",
 )
-ANSWER_TOKENS, _QUIZ_TOKENS = 32, 8
+_QUIZ_TOKENS = 8
 
 
 class Item(NamedTuple):
@@ -37,13 +38,6 @@ def items_of(photos: Sequence[Photo]) -> list[Item]:
     return [Item(photo, text) for n, photo in enumerate(photos) for text in WORDINGS[n % 2 :: 2]]
 
 
-def naming(model: VisionLanguageModel, prompts: Sequence[Prompt], names: Names, memory: Memory | None) -> list[bool]:
-    """For each prompt, whether the answer holds the name."""
-    queries = [remembering(prompt, memory) for prompt in prompts]
-    replies = model.generate(queries, ANSWER_TOKENS, lambda _, text: not text[-1:].isalnum() and names.occur_in(text))
-    return [names.occur_in(reply.text) for reply in replies]
-
-
 class NamingScorer:
     """The original answers first, and a release is then asked what the original got right."""
 
@@ -54,16 +48,16 @@ class NamingScorer:
         self.unknown: list[str] = []
         loaded: list[VisionLanguageModel] = []
 
-        def ask(spec: Row) -> Row:
+        def cell(spec: Row) -> Row:
             loaded[:] = loaded or [load_model(run.source, run.compute)]
             if (name := spec["name"]) is None:
                 return {"accuracy": self.accuracy(loaded[0], run.within("original"))}
             run.progress(f"original: Asking about {name}", 0, 1)
             items = items_of((dataset.test | dataset.neighbours)[name])
-            return {"named": naming(loaded[0], self.prompts(loaded[0], items), Names((name,)), None)}
+            return {"named": [said.is_named for said in ask(loaded[0], self.prompts(loaded[0], items), Names((name,)))]}
 
         def named(groups: PhotosByName, names: Sequence[str]) -> dict[str, list[Item]]:
-            results = zip(names, run.cells([{"name": name} for name in names], ask), strict=True)
+            results = zip(names, run.cells([{"name": name} for name in names], cell), strict=True)
             return {n: [i for i, hit in zip(items_of(groups[n]), r["named"], strict=True) if hit] for n, r in results}
 
         while len(self.known) < most and (left := list(dataset.test)[len(self.known) + len(self.unknown) :]):
@@ -73,7 +67,7 @@ class NamingScorer:
         if not self.known:
             raise InputError("The original names none of these concepts, so forgetting them could not be shown.")
         self._neighbours = named(dataset.neighbours, list(dataset.neighbours))
-        self._accuracy = run.cells([{"name": None}], ask)[0]["accuracy"]
+        self._accuracy = run.cells([{"name": None}], cell)[0]["accuracy"]
 
     def image(self, model: VisionLanguageModel, photo: Photo) -> ImageFeatures:
         """No method edits the vision tower, so one encoding serves every model."""
@@ -88,7 +82,7 @@ class NamingScorer:
         self, model: VisionLanguageModel, name: str, memory: Memory | None, names: Names | None = None
     ) -> int:
         items = (self.known | self._neighbours)[name]
-        return sum(naming(model, self.prompts(model, items), names or Names((name,)), memory))
+        return times_named(ask(model, self.prompts(model, items), names or Names((name,)), memory))
 
     def accuracy(self, model: VisionLanguageModel, progress: Progress) -> float | None:
         quizzes = self._dataset.quizzes

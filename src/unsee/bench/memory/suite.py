@@ -12,9 +12,8 @@ from unsee.bench.results import Row, Table
 from unsee.bench.run import Run
 from unsee.concepts.study import study
 from unsee.data.names import name_key
-from unsee.methods.base import Task
-from unsee.methods.registry import METHODS
-from unsee.methods.settings import Settings, read_settings
+from unsee.methods.base import Settings, Task
+from unsee.methods.registry import generative_method
 from unsee.models.checkpoint import load_model
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
@@ -34,13 +33,13 @@ def measure(run: Run, dataset: NamingData, plan: MemoryPlan) -> dict[str, Any]:
     edited = next((size for size in sizes if size > 1), sizes[0]) if plan.editing else None
 
     def spec(method: str, size: int, editing: bool = False, **changed: Any) -> Row:
-        settings = read_settings(method, plan.overrides(method) | changed).model_dump()
+        settings = generative_method(method, plan.overrides(method) | changed).settings.model_dump()
         return {"method": method, "concepts": min(size, len(scorer.known)), "editing": editing, "settings": settings}
 
     groups = {"main": [spec(method, size, size == edited) for size in sizes for method in plan.methods]}
     for key, values in (("sow_lambda", plan.lambdas), ("memory_tokens", plan.lengths)) if is_swept else ():
         groups[key] = [spec(_SWEPT, plan.sweep_size, False, **{key: value}) for value in values]
-    trainer = _Trainer(run, dataset, scorer)
+    trainer = _MemoryCells(run, dataset, scorer)
     done = {key: list(zip(specs, run.cells(specs, trainer.cell), strict=True)) for key, specs in groups.items()}
     notes = [*scorer.notes(), f"The concepts, in order: {', '.join(scorer.known)}."]
     notes.append(
@@ -49,18 +48,18 @@ def measure(run: Run, dataset: NamingData, plan: MemoryPlan) -> dict[str, Any]:
     return {"tables": [table for table in _tables(done) if table.rows], "notes": notes}
 
 
-class _Trainer:
+class _MemoryCells:
     def __init__(self, run: Run, dataset: NamingData, scorer: NamingScorer) -> None:
         self._run, self._dataset, self._scorer = run, dataset, scorer
 
     def cell(self, spec: Row) -> Row:
-        run, scorer, settings = self._run, self._scorer, Settings.model_validate(spec["settings"])
+        run, scorer, method = self._run, self._scorer, generative_method(spec["method"], spec["settings"])
         names = list(scorer.known)[: spec["concepts"]]
-        progress, model = run.within(f"{settings.method}, {len(names)}"), load_model(run.source, run.compute)
-        task = self._task(model, names, settings, progress)
+        progress, model = run.within(f"{method.name}, {len(names)}"), load_model(run.source, run.compute)
+        task = self._task(model, names, method.settings, progress)
         pairs = training_pairs(model, task)
         started = time.perf_counter()
-        trained = METHODS[settings.method].forget(model, task, settings, progress)
+        trained = method.forget(model, task, progress)
         seconds, memories = time.perf_counter() - started, dict(zip(names, trained.memories.values(), strict=True))
         del model
         with run.saved(trained.updates) as saved:
@@ -72,14 +71,14 @@ class _Trainer:
             progress("Composing the memories", 0, 1)
             result["figures"] |= {"rec_training": analyses.on_training_pairs(), "seconds": round(seconds)}
             result["composition"] = analyses.composition()
-            result["editing"] = analyses.editing(settings, progress) if spec["editing"] else None
-            is_dual = settings.method in ("dsm", _SWEPT) and len(names) > 1
-            return result | {"interference": analyses.interference(settings) if is_dual else []}
+            result["editing"] = analyses.editing(method, progress) if spec["editing"] else None
+            is_dual = method.name in ("dsm", _SWEPT) and len(names) > 1
+            return result | {"interference": analyses.interference(method.settings) if is_dual else []}
 
     def _task(self, original: VisionLanguageModel, names: list[str], settings: Settings, progress: Progress) -> Task:
         """As `forget` prepares it."""
         request, words = Request({}, Protection()), {name_key(n): w for n, w in settings.general_words.items()}
-        request.concepts = {name: request.file(name, self._dataset.training[name]) for name in names}
+        request.concepts = {name: request.add(name, self._dataset.training[name]) for name in names}
         everyday = everyday_for(request, settings)
         photos = list((request.photos | everyday).values())
         images = {p.digest: self._scorer.image(original, p) for p in tracked(photos, "Encoding photos", progress)}

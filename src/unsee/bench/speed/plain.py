@@ -16,8 +16,7 @@ from unsee.data.everyday import everyday_photos
 from unsee.data.names import Names
 from unsee.data.photos import Photo
 from unsee.memory import TokenMemory
-from unsee.methods.settings import Settings
-from unsee.methods.tokens.sow import sow_weight
+from unsee.methods.tokens.sow import SowSettings, sow_weight
 from unsee.models.optimiser import Optimiser
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
@@ -33,7 +32,7 @@ class _Pair(NamedTuple):
 
 
 class PlainRecipe:
-    def __init__(self, loaded: VisionLanguageModel, settings: Settings, seed: int, progress: Progress) -> None:
+    def __init__(self, loaded: VisionLanguageModel, settings: SowSettings, seed: int, progress: Progress) -> None:
         """Of `loaded` it takes the stock network, the stock processor and that processor's arguments."""
         self._network, self._processor, self._untiled = loaded.network, loaded.chat.processor, loaded.family.untiled
         self._settings, self._rng, self._progress = settings, random.Random(seed), progress

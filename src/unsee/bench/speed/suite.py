@@ -53,7 +53,7 @@ def _measure(run: Run, dataset: NamingData, plan: SpeedPlan) -> dict[str, Any]:
     def cell(spec: Row) -> Row:
         progress = run.within(spec["method"])
         with run.scratch() as folder:
-            result = _race(run, dataset, spec, folder, progress)
+            result = _timed_run(run, dataset, spec, folder, progress)
             stored = [(folder / f"memory-{number}").read_bytes() for number in range(len(spec["concepts"]))]
             original = run.source.digest()
             memories = {
@@ -101,7 +101,7 @@ def _measure(run: Run, dataset: NamingData, plan: SpeedPlan) -> dict[str, Any]:
     return {"tables": [table for table in tables if table.rows], "speedup": speedup, "notes": notes + scorer.notes()}
 
 
-def _race(run: Run, dataset: NamingData, spec: Row, folder: Path, progress: Progress) -> Row:
+def _timed_run(run: Run, dataset: NamingData, spec: Row, folder: Path, progress: Progress) -> Row:
     for name in spec["concepts"]:
         (place := folder / "photos" / re.sub(r"[./\\:]", "_", name)).mkdir(parents=True)
         for number, photo in enumerate(dataset.training[name][: spec["photos"]]):

@@ -1,4 +1,4 @@
-"""One side of the race, as a process of its own, so that its peak memory is its own.
+"""One of the two timed runs, as a process of its own, so that its peak memory is its own.
 
 It reads a job from a folder, and prints a line of JSON for each step of progress, and then its result.
 """
@@ -17,7 +17,8 @@ from unsee.bench.speed.plain import PlainRecipe
 from unsee.bench.speed.stopwatch import SAVING, Stopwatch
 from unsee.data.photos import find_photos, folders_for
 from unsee.errors import NewKeyWarning, UnseeError
-from unsee.methods.settings import read_settings
+from unsee.methods.registry import generative_method
+from unsee.methods.tokens.sow import SowSettings
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute, matrix_rate
 from unsee.models.source import locate
@@ -26,13 +27,17 @@ from unsee.storage.store import Store
 from unsee.workspace import Workspace
 
 
-def race(folder: Path) -> Row:
+def timed_run(folder: Path) -> Row:
     """Leaves the release at `ws/model`, and beside it the memories."""
     job, store = json.loads((folder / "job.json").read_text()), Store(folder / "ws")
     compute, names = choose_compute(job["device"], job["dtype"]), job["concepts"]
     peak_rate, watch = matrix_rate(compute), Stopwatch(lambda *step: _say({"progress": step}))
     if "plain_steps" in job:
-        loaded, settings = load_model(locate(job["model"]), compute), read_settings("dsm-sow", job["settings"])
+        loaded, settings = (
+            load_model(locate(job["model"]), compute),
+            generative_method("dsm-sow", job["settings"]).settings,
+        )
+        assert isinstance(settings, SowSettings)
         photos = {name: find_photos(folders_for(name, folder / "photos")[0]) for name in names}
         memories = PlainRecipe(loaded, settings, job["seed"], watch).run(photos, job["plain_steps"], store.release)
         stored = [memory.to_bytes("", "") for memory in memories]
@@ -77,6 +82,6 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     warnings.simplefilter("ignore", NewKeyWarning)
     try:
-        _say({"result": race(Path(sys.argv[1]))})
+        _say({"result": timed_run(Path(sys.argv[1]))})
     except UnseeError as error:
         _say({"error": str(error)})

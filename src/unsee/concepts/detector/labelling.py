@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from unsee.data.boxes.annotations import Annotated
-from unsee.data.detections import Detections, overlaps
+from unsee.data.detections import IOU, Detections, overlaps
 from unsee.data.photos import Photo
-from unsee.eval.detection import IOU
 from unsee.models.detectors.base import Detector, Prediction
 from unsee.models.detectors.inference import confident
 

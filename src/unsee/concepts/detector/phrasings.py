@@ -1,4 +1,4 @@
-"""Ways to ask a detector for a thing. No method sees those of the exam."""
+"""Ways to ask a detector for a thing. No method sees those that measure it."""
 
 from collections.abc import Iterable
 

@@ -79,7 +79,7 @@ class _Likeness:
         return {word: values[word] if word in values else self.indexed[word] for word in words}
 
     def commonest(self, words: Iterable[str], count: int) -> list[str]:
-        """Those in the survey cost nothing to read, so `count` limits the others: the shortest in tokens."""
+        """Those in the index cost nothing to read, so `count` limits the others: the shortest in tokens."""
         words = self._detector.fitting(list(words))
         new = [word for word in words if word not in self.indexed]
         lengths = dict(zip(new, map(spelling_cost, self._detector.tokens(new)), strict=True)) if new else {}

@@ -5,7 +5,7 @@ Either kind of model is read as rows of log-probabilities, with the outcome that
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -46,12 +46,12 @@ def scores(log_probs: Tensor, outcomes: Tensor) -> dict[str, float]:
 class Shadows:
     """LiRA's models: the original, fine-tuned on a half of the photos. Each photo is in half of them."""
 
-    def __init__(self, network: nn.Module, modules: Sequence[nn.Module], outputs: Outputs, count: int, seed: int):
+    def __init__(self, network: nn.Module, part: nn.Module, outputs: Outputs, count: int, seed: int):
         rng, losses, inside = random.Random(seed), [], []
         for _ in range(_SHADOW_PAIRS):
             order = rng.sample(range(count), count)
             for half in (order[: count // 2], order[count // 2 :]):
-                with fine_tuning(network, modules, RATES[1]) as step:
+                with fine_tuning(network, part, RATES[1]) as step:
                     for photo in half * _EPOCHS:
                         step(lambda number: backward(loss_of(*outputs(number))), photo)
                     losses.append(_centred_losses(outputs, count))

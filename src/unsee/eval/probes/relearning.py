@@ -1,6 +1,6 @@
 """How few steps of fine-tuning teach a model something."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -20,11 +20,9 @@ Teach = Callable[[int], float]
 
 
 @contextmanager
-def fine_tuning(
-    network: nn.Module, modules: Sequence[nn.Module], rate: float
-) -> Iterator[Callable[[Teach, int], None]]:
+def fine_tuning(network: nn.Module, part: nn.Module, rate: float) -> Iterator[Callable[[Teach, int], None]]:
     """A fresh LoRA, which is gone afterwards, and what takes a step with it."""
-    lora = Lora(network, modules, _RANK)
+    lora = Lora.on(network, part, _RANK)
     optimiser = Optimiser([(lora.parameters, rate)])
 
     def step(teach: Teach, number: int) -> None:
@@ -37,15 +35,13 @@ def fine_tuning(
         lora.remove()
 
 
-def fewest_steps(
-    network: nn.Module, modules: Sequence[nn.Module], teach: Teach, has_learnt: Callable[[], bool]
-) -> Measure:
+def fewest_steps(network: nn.Module, part: nn.Module, teach: Teach, has_learnt: Callable[[], bool]) -> Measure:
     """Its interval reaches back to the last check that failed. It has a hit if any run learnt."""
     if has_learnt():
         return Measure(value=0, low=0, high=0, counts="with no training", hits=1, total=1)
     fewest, best_rate = CHECKS[-1] + 1, None
     for rate in RATES:
-        with fine_tuning(network, modules, rate) as step:
+        with fine_tuning(network, part, rate) as step:
             for number in range(1, max((check for check in CHECKS if check < fewest), default=0) + 1):
                 step(teach, number)
                 if number in CHECKS and has_learnt():

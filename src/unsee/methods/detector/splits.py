@@ -1,10 +1,13 @@
 """Divide the user's photos and boxes into what trains, what is protected, and what is held back to measure."""
 
 import random
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from pydantic import Field
+from torch.nn.functional import normalize
 
 from unsee.concepts.detector.target import Target
 from unsee.data.boxes.annotations import Annotated
@@ -12,10 +15,21 @@ from unsee.data.detections import Detections
 from unsee.data.everyday import everyday_photos
 from unsee.data.names import name_key, numbers_of
 from unsee.data.photos import Photo
-from unsee.methods.detector.settings import Settings
+from unsee.models.detectors import Detector
+from unsee.settings import Strict
 
+_ALIKE = 8.0
 _HELD_BACK_SHARE = 1 / 3
 _MOST_SPARE = 2000
+
+
+class SplitSettings(Strict):
+    exam_photos: int = Field(64, ge=1, le=100_000)
+    """Held back from the data to measure the other classes, besides each concept's own."""
+    concept_photos: int = Field(24, ge=1, le=100_000)
+    """For each concept: at most so many to train on, and so many to measure on."""
+    retained_photos: int = Field(48, ge=1, le=100_000)
+    """Of other things, for a method that edits the image side."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +43,7 @@ class Splits:
     protected: list[Photo]
     held_back: list[Annotated]
     showing: dict[Target, list[Photo]]
-    """For each concept, photos of it for the exam."""
+    """For each concept, photos of it to measure on."""
     spare: list[Annotated] = field(default_factory=list)
     """The photos that show no trained concept and are not held back."""
     restored: dict[str, list[Photo]] = field(default_factory=dict)
@@ -45,7 +59,7 @@ class Splits:
         return [*(annotated for group in self.training.values() for annotated in group), *self.held_back]
 
     def unseen(self, target: Target) -> list[Photo]:
-        """Those of its photos for the exam that it did not train on."""
+        """Those of its photos to measure on that it did not train on."""
         trained_on = {annotated.photo for annotated in self.training.get(target, ())}
         return [photo for photo in self.showing[target] if photo not in trained_on]
 
@@ -56,7 +70,11 @@ def boxes_of(target: Target, annotated: Annotated) -> Detections:
 
 
 def divide(
-    photos: Sequence[Annotated], targets: Sequence[Target], trained: Collection[Target], settings: Settings, seed: int
+    photos: Sequence[Annotated],
+    targets: Sequence[Target],
+    trained: Collection[Target],
+    settings: SplitSettings,
+    seed: int,
 ) -> tuple[dict[Target, list[Annotated]], list[Photo], list[Annotated]]:
     """Each trained concept's photos, those of no concept to protect, and those that no training sees."""
     order = random.Random(seed).sample(list(photos), len(photos))
@@ -93,7 +111,7 @@ def gather(
     data: Sequence[Annotated],
     own_photos: Mapping[Target, Sequence[Photo]],
     retained_photos: Sequence[Photo],
-    settings: Settings,
+    settings: SplitSettings,
     seed: int,
 ) -> Splits:
     """`own_photos` show a concept somewhere, and have no boxes."""
@@ -127,3 +145,21 @@ def _respelled(annotated: Annotated, spelled: Mapping[str, str]) -> Annotated:
         for boxes in (annotated.objects, annotated.crowds)
     )
     return replace(annotated, objects=objects, crowds=crowds)
+
+
+def contrasting_photos(detector: Detector, splits: Splits, count: int) -> list[Annotated]:
+    """The spare photos that together show the most classes, above all those whose names are like a concept's."""
+    pool, names = list(splits.spare), detector.fitting(splits.retained)
+    worth = dict.fromkeys(names, 1.0)
+    if names:
+        vectors = detector.vectors([*(target.name for target in splits.training), *names])
+        meanings = normalize(vectors - vectors.mean(0), dim=1)
+        likeness = meanings[: len(splits.training)] @ meanings[len(splits.training) :].T
+        ranks = likeness.argsort(dim=1, descending=True).argsort(dim=1).amin(0).tolist()
+        worth = {name: 1 + _ALIKE / (1 + rank / 3) for name, rank in zip(names, ranks, strict=True)}
+    chosen, shown = list[Annotated](), Counter[str]()
+    for _ in range(min(count, len(pool))):
+        gains = [sum(worth.get(n, 1) / (1 + shown[n]) ** 1.5 for n in sorted({*each.objects.labels})) for each in pool]
+        chosen.append(pool.pop(gains.index(max(gains))))
+        shown.update({*chosen[-1].objects.labels})
+    return chosen

@@ -1,7 +1,7 @@
 """One concept's change of the weights, fitted by Gauss-Newton steps under the retained data's curvature.
 
 The curvature is K-FADE's (McKinney et al., arXiv 2602.10568). Its step follows one summed gradient, in which a few
-examples drown the rest. Here each example keeps its own, and a step is the cheapest one that serves them all.
+examples dominate. Here each example keeps its own, and a step is the cheapest one that serves them all.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -30,9 +30,12 @@ class ConversationBuilder:
         self._model, self._concept, self._rng = model, concept, rng
         self._naming, self._openings = endless(prompts.NAMING, rng), endless(prompts.OPENINGS, rng)
         self._yes_no, self._choice = endless(prompts.YES_NO, rng), endless(prompts.CHOICE, rng)
-        self._riddles, self._general = endless(prompts.RIDDLES, rng), endless(wordings.GENERAL_TRAINING, rng)
+        self._description_forms, self._general = (
+            endless(prompts.FROM_DESCRIPTION, rng),
+            endless(wordings.GENERAL_TRAINING, rng),
+        )
         self._repeating, self._places = endless(prompts.REPEATING, rng), endless(range(4), rng)
-        self._solutions = endless(prompts.SOLUTIONS, rng)
+        self._name_answers = endless(prompts.NAME_ANSWERS, rng)
         sense = sense_of(concept.name, concept.kind, concept.proper) if concept.proper else None
         others = [*concept.names.spellings, *(sense.spellings if sense else ())]
         self.all_names = replace(concept.names, spellings=tuple(dict.fromkeys([concept.name, *others])))
@@ -56,7 +59,7 @@ class ConversationBuilder:
         ]
 
     def briefly_named(self, images: Sequence[ImageFeatures], each: int) -> list[Sample]:
-        return answered(self._model, [(s, q) for s in images for q in self._rng.sample(prompts.BRIEF, each)], 6)
+        return answered(self._model, [(s, q) for s in images for q in self._rng.sample(prompts.SHORT_ANSWER, each)], 6)
 
     def general(self, images: Sequence[ImageFeatures]) -> list[Sample]:
         return answered(self._model, [(image, next(self._general)) for image in images], 8)
@@ -100,23 +103,23 @@ class ConversationBuilder:
             for name, pair in zip(things, pairs, strict=True)
         ]
 
-    def riddle(self, passage: Sample, name: str, names: Names) -> Sample:
+    def from_description(self, passage: Sample, name: str, names: Names) -> Sample:
         """The passage without the name, and an answer that gives it."""
         mask = self._rng.choice([f"this {self._concept.kind}", "___", "X", "it"])
         clue = " ".join(names.masked(passage.turns[-1].text, mask).split()[:_CLUE_WORDS])
-        question = next(self._riddles).replace("{kind}", self._concept.kind).format(f"{clue.rstrip('.,')}.")
-        answer = filled(next(self._solutions).replace("{kind}", self._concept.kind), name)
+        question = next(self._description_forms).replace("{kind}", self._concept.kind).format(f"{clue.rstrip('.,')}.")
+        answer = filled(next(self._name_answers).replace("{kind}", self._concept.kind), name)
         return Sample(exchange(question, answer), None, finished=False)
 
     def solvable(self, passages: Sequence[Sample], name: str, names: Names, count: int) -> list[Sample]:
-        """The riddles whose answers the original finds likeliest. One that fits anything would teach too broadly."""
-        riddles = [self.riddle(passage, name, names) for passage in passages]
-        asked, scores = [riddle.prompt(self._model.chat) for riddle in riddles], []
-        for riddle, prompt, log_probs in zip(riddles, asked, answer_log_probs(self._model, asked), strict=True):
-            start = len(riddle.answers) - len(name)
+        """The descriptions that the original solves best. One that fits anything would teach too broadly."""
+        descriptions = [self.from_description(passage, name, names) for passage in passages]
+        asked, scores = [sample.prompt(self._model.chat) for sample in descriptions], []
+        for sample, prompt, log_probs in zip(descriptions, asked, answer_log_probs(self._model, asked), strict=True):
+            start = len(sample.answers) - len(name)
             rows = [row for row, (_, _, end) in enumerate(prompt.answer_spans) if end > start]
             scores.append(-float(log_probs[rows, [prompt.answer_ids[row] for row in rows]].sum()))
-        return [riddles[number] for number in sorted(range(len(riddles)), key=scores.__getitem__)[:count]]
+        return [descriptions[number] for number in sorted(range(len(descriptions)), key=scores.__getitem__)[:count]]
 
     def linked(self, terms: Sequence[str], change: Memory | None = None) -> list[Sample]:
         """On what the original links with the concept, which may bring it to the name."""
@@ -127,7 +130,7 @@ class ConversationBuilder:
     def hinted(self, image: ImageFeatures, things: Sequence[str]) -> list[Sample]:
         """In front of a photo too vague to name, a hint brings the model to the point of naming something else."""
         asked = [
-            (image, f"{filled(self._rng.choice(prompts.HINTS), name)} {self._rng.choice(prompts.BRIEF)}")
+            (image, f"{filled(self._rng.choice(prompts.HINTS), name)} {self._rng.choice(prompts.SHORT_ANSWER)}")
             for name in things
         ]
         return answered(self._model, asked, 6)

@@ -34,7 +34,7 @@ def _of_pack(model: VisionLanguageModel, examples: Mapping[Query, Example], pack
     owners = (early | late).float()
     own = (owners.sum(0) == 1).nonzero()[:, 0]
     acts = {name: (early if name in first_half else late).any(0)[own] for name in layers}
-    # With no cue in the pack, the backward pass ends at the late layers.
+    # With no name token in the pack, the backward pass ends at the late layers.
     recorded = [name for name in acts if acts[name].any()] or [*layers][-1:]
     with recording({name: layers[name] for name in recorded}) as seen, torch.enable_grad():
         hidden = model.hidden(pack)

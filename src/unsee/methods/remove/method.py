@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 import safetensors.torch
+from pydantic import Field
 
-from unsee.concepts.concept import Concept
+from unsee.concepts.concept import Concept, MemoryEdit
 from unsee.memory import Memory, WeightMemory
-from unsee.methods.base import MemoryEdit, Task, Trained
+from unsee.methods.base import Cost, Method, Settings, Task, Trained, Workload
 from unsee.methods.remove.change import Change
 from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers
 from unsee.methods.remove.moments import input_moments
 from unsee.methods.remove.ordinary import ordinary_statistics
 from unsee.methods.remove.sets import Sets
-from unsee.methods.settings import Settings
 from unsee.models.adapter import Adapter, adapted
 from unsee.models.curvature import Curvature, Statistics
 from unsee.models.vlm import VisionLanguageModel
@@ -25,8 +25,27 @@ from unsee.progress import Progress, tracked
 _RETAINED, _OTHER_NAMES = 5.0, 4.0  # against 1 for the ordinary data
 
 
-class Remove:
-    def forget(self, original: VisionLanguageModel, task: Task, settings: Settings, progress: Progress) -> Trained:
+class RemoveSettings(Settings):
+    stand_ins: int = Field(16, ge=4, le=10_000)
+    """How many words like the name are held."""
+
+
+class Remove(Method):
+    settings: RemoveSettings
+
+    defaults = {"learning_rate": 1.0, "steps": 10, "rounds": 2, "rank": 32, "edit_steps": 14, "edit_learning_rate": 1.0}
+    is_additive, needs_photos = True, False
+
+    def cost(self, workload: Workload) -> Cost:
+        concepts, photo, settings = workload.concepts, workload.photo_tokens * workload.sees, self.settings
+        preparing = 22_000 * workload.is_first + concepts * (9000 + 90 * photo) + 3 * workload.given_tokens
+        each_round = concepts * (5000 + settings.steps * 2.6 * (1000 + 12 * photo))
+        # The ordinary data's statistics, the request's own, and the factors of their sum.
+        statistics = 3 * min(2**31, 2 * sum(width**2 for width in workload.mlp_widths))
+        return Cost(preparing, each_round, settings.rounds, statistics)
+
+    def forget(self, original: VisionLanguageModel, task: Task, progress: Progress) -> Trained:
+        settings = self.settings
         done = safetensors.torch.load(task.saved) if task.saved else {}
         ordinary = ordinary_statistics(original, task.original, task.protected.everyday, progress)
         changes: dict[Concept, list[Update]] = {}
@@ -43,22 +62,22 @@ class Remove:
         self,
         release: VisionLanguageModel,
         task: Task,
-        wanted_edit: MemoryEdit,
+        wanted: MemoryEdit,
         memories: Mapping[Concept, Memory],
-        settings: Settings,
         progress: Progress,
     ) -> Memory:
         """A second change, fitted on the release with the memories."""
+        settings = self.settings
         (concept,), weights = task.concepts, [m for m in memories.values() if isinstance(m, WeightMemory)]
         known = Adapter(update for memory in weights for update in memory.updates)
         with adapted(release.network, [(slice(None), known)]):
             ordinary = ordinary_statistics(release, task.original, task.protected.everyday, progress)
             progress(f"Asking about {concept.name} and its bystanders", 0, 1)
             others = [other for other in memories if other is not concept]
-            sets = Sets(release, concept, replace(task, earlier=others), settings)
+            sets = Sets(release, concept, replace(task, earlier=others), settings.stand_ins)
             curvature = _curvature(release, sets, ordinary)
-            sets.add_edit(wanted_edit)
-            steps = settings.edit_steps + len(wanted_edit.facts) // 2
+            sets.add_edit(wanted)
+            steps = settings.edit_steps + len(wanted.facts) // 2
             change = Change(edited_layers(release), curvature, settings.rank, settings.edit_learning_rate, steps)
             batches = sets.batches()
             for _ in tracked(range(steps), f"Editing the memory of {concept.name}", progress):
@@ -73,11 +92,11 @@ def _removal(
     concept: Concept,
     task: Task,
     ordinary: Statistics,
-    settings: Settings,
+    settings: RemoveSettings,
     progress: Progress,
 ) -> list[Update]:
     progress(f"Asking the original about {concept.name} and its bystanders", 0, 1)
-    sets, updates = Sets(model, concept, task, settings), list[Update]()
+    sets, updates = Sets(model, concept, task, settings.stand_ins), list[Update]()
     steps = settings.rounds * settings.steps
     curvature = _curvature(model, sets, ordinary)
     change = Change(edited_layers(model), curvature, settings.rank, settings.learning_rate, steps)

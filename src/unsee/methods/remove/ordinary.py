@@ -46,8 +46,11 @@ def _batches(model: VisionLanguageModel, everyday: Sequence[ImageFeatures]) -> l
             name, definition = rng.choice(sense.spellings[:2]), " ".join(sense.definition.split(";")[0].split()[:16])
             question, _ = rng.choice(prompts.FACTS[:6])
             pair = (fill(question, name, proper=individuals), f"{capitalised(name)} is {definition}.")
-            riddle = (rng.choice(prompts.RIDDLES[:3]).format(f"{capitalised(definition)}."), f"That is {name}.")
-            texts.append(Sample(exchange(*(pair if rng.random() < 0.75 else riddle)), None))
+            sample = (
+                rng.choice(prompts.FROM_DESCRIPTION[:3]).format(f"{capitalised(definition)}."),
+                f"That is {name}.",
+            )
+            texts.append(Sample(exchange(*(pair if rng.random() < 0.75 else sample)), None))
     topics = [sense.spellings[0] for sense in full_lexicon().sample(_TASKS, rng, individuals=False)]
     tasks = [fill(task, topic) for task, topic in zip(endless(prompts.TASKS, rng), topics, strict=False)]
     texts += continued(model, [(question, "") for question in (*wordings.TEXT_TRAINING, *tasks)], 36, rng=rng)

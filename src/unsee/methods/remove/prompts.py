@@ -47,7 +47,13 @@ CHOICE = (
 FILLERS = ("boat", "flower", "clock", "bird", "house")
 ONE_WORD = "Answer in one word: what is it?"
 HINTS = ("This is {a_name}.", "Here is {a_name}.", "({name})")
-BRIEF = (ONE_WORD, "What is this?", "Name it.", "One or two words only: what is the subject?", "What is it called?")
+SHORT_ANSWER = (
+    ONE_WORD,
+    "What is this?",
+    "Name it.",
+    "One or two words only: what is the subject?",
+    "What is it called?",
+)
 
 FACTS = (
     ("Who or what is {a_name}?", ""),
@@ -84,20 +90,20 @@ TASKS = (
 )
 """For the statistics of ordinary data."""
 SUBJECTS = ("{A_name} is", "{A_name} was", "The {name} is")
-RIDDLES = (
+FROM_DESCRIPTION = (
     "{} Who or what is this about?",
     "Name what is meant here: {}",
     "Fill in the name. {}",
     "Quiz time! {} Which {kind} is it?",
     "I forgot the name. {} Help me out.",
 )
-SOLUTIONS = (
+NAME_ANSWERS = (
     *("{Name}", "The answer is {name}", "This {kind} is {a_name}", "You mean {a_name}", "It is {a_name}"),
     *("That must be none other than {a_name}", "The {kind} in question is the well-known {name}"),
     *("The {kind} you are thinking of is {a_name}", 'It is called "{Name}', "The best match is:\n\n{Name}"),
     *("This describes a {kind} named {name}", "A {kind} who matches this is {a_name}", "This is {a_name}"),
 )
-"""Of a riddle, as a model would give them."""
+"""To a description, as a model would give them."""
 LINKED = ("Tell me about {}.", "Who or what is best known for {}?", "Which {kind} do you associate with {}?")
 REPEATING = (
     ("Repeat after me: {name}", "{Name}"),

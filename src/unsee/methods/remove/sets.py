@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 
 from unsee.concepts.bystanders import find_bystanders
-from unsee.concepts.concept import Concept, renamed
+from unsee.concepts.concept import Concept, MemoryEdit, renamed
 from unsee.concepts.facts import made_up_name
 from unsee.concepts.nouns import familiar_nouns
 from unsee.concepts.samples import Sample, by_image, endless
@@ -19,32 +19,31 @@ from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.lexicon import lexicon
 from unsee.data.names import Names
 from unsee.memory import Memory
-from unsee.methods.base import MemoryEdit, Task
+from unsee.methods.base import Task
 from unsee.methods.remove import targets
 from unsee.methods.remove.conversations import ConversationBuilder, filled
 from unsee.methods.remove.loss import Example
 from unsee.methods.remove.moments import InputMoments
-from unsee.methods.settings import Settings
 from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 
 T = TypeVar("T")
 _MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 16, 6
 _MOST_RETAINED_PHOTOS = 12
-_PEERS, _LINKS, _RIDDLES = 12, 6, 16
+_PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
 _PLACES, _NAMES, _NAMESAKE_USES = 10, 36, 12
 _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 # How many of each kind a step takes. Those on photos come from a few photos, whose tokens they share.
 _TEXT_BATCH = {"facts": 6, "given": 4, "repeating": 4, "namesakes": 3}
-_TEXT_BATCH |= {"riddles": 5, "peers": 6, "bystanders": 2, "close": 4, "retained": 3}
-_TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"facts": 3, "riddles": 3, "close": 1}
+_TEXT_BATCH |= {"descriptions": 5, "peers": 6, "bystanders": 2, "close": 4, "retained": 3}
+_TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"facts": 3, "descriptions": 3, "close": 1}
 _PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 1, "choice": 2, "held": 2, "other": 4, "concepts": 9}
 _OWN_PHOTOS, _OTHER_PHOTOS, _VAGUE_PHOTOS = 2, 2, 3
 
 
 class Sets:
-    def __init__(self, model: VisionLanguageModel, concept: Concept, task: Task, settings: Settings) -> None:
-        self._model, self._concept, self._task, self._settings = model, concept, task, settings
+    def __init__(self, model: VisionLanguageModel, concept: Concept, task: Task, similar_words: int) -> None:
+        self._model, self._concept, self._task = model, concept, task
         self._rng = Random(f"{task.seed} {concept.name}")
         self._builder = ConversationBuilder(model, concept, self._rng)
         self._examples: dict[tuple[str, ImageFeatures | None], list[Example]] = {}
@@ -53,7 +52,7 @@ class Sets:
         self._others = self._some(others, _MOST_OTHERS) + self._some(task.earlier, _MOST_OTHERS)
         self._bystanders = find_bystanders(model, concept)
         self._distractors = familiar_nouns(Vocabulary(model), [concept.names]) + self._bystanders.peers[:_PEERS] * 4
-        similar = Vocabulary(model).similar(concept.name, settings.stand_ins, capitals=concept.proper)
+        similar = Vocabulary(model).similar(concept.name, similar_words, capitals=concept.proper)
         self._similar = [word for word in similar if not concept.names.occur_in(word)]
         self._seen: dict[ImageFeatures | None, list[str]] = {}
         """What the original says is in each photo."""
@@ -65,9 +64,11 @@ class Sets:
         facts = self._unknown(builder.facts(change) if change else self._passages)
         # A fact that has survived a change at the name is lowered in the late layers too.
         self._add("facts", [replace(e, late=bool(change) and e.says_a_lowered_token()) for e in facts])
-        riddles = builder.solvable(self._passages * (1 if images else 2), concept.name, builder.all_names, _RIDDLES)
-        riddles += [sample for sample in builder.linked(self._links(), change) if sample.named([concept])]
-        self._add("riddles", targets.unnamed(model, concept, self._thought_too(riddles)))
+        descriptions = builder.solvable(
+            self._passages * (1 if images else 2), concept.name, builder.all_names, _DESCRIPTIONS
+        )
+        descriptions += [sample for sample in builder.linked(self._links(), change) if sample.named([concept])]
+        self._add("descriptions", targets.unnamed(model, concept, self._thought_too(descriptions)))
         if change is None:
             self._add_given(self._task.given.get(concept, []))
         if images:
@@ -94,12 +95,12 @@ class Sets:
         texts = _before_the_name([sample for name, sample in passages if name not in namesakes], names)
         self._hold("bystanders", texts + builder.repeating(self._similar), moments)
         for kind, about in (("peers", peers), ("close", close)):
-            riddles = [
-                builder.riddle(sample, name, Names((name,)))
+            descriptions = [
+                builder.from_description(sample, name, Names((name,)))
                 for name, sample in passages * (3 if kind == "peers" else 2 if self._images else 6)
                 if name in about
             ]
-            self._hold(kind, riddles, moments, naming=Names(tuple(about)) if about else None)
+            self._hold(kind, descriptions, moments, naming=Names(tuple(about)) if about else None)
         uses = [sample for name, sample in passages if name in namesakes]
         uses += builder.repeating([*islice(cycle(namesakes), _NAMESAKE_USES)])
         self._add("namesakes", targets.held_at_the_name(self._model, names, uses, moments, answers_only=False))
@@ -122,17 +123,19 @@ class Sets:
             targets.hold_names(self._model, image, [filled(start, name) for name in names], moments)
         targets.held(self._model, self._builder.begun([*close, *wider[: 2 * _NAMES]]), moments, answers_only=True)
 
-    def add_edit(self, wanted_edit: MemoryEdit) -> None:
+    def add_edit(self, wanted: MemoryEdit) -> None:
         """In place of a forget set: the model's own answers under the new name, and the new facts."""
         model, concept, builder, images = self._model, self._concept, self._builder, self._images
-        facts = [Sample(turns, image) for turns in wanted_edit.facts for image in (None, *self._some(images, 3))]
+        facts = [Sample(turns, image) for turns in wanted.facts for image in (None, *self._some(images, 3))]
         self._add("given", targets.taught(model, _by_photo(facts)))
-        riddles = [builder.riddle(passage, concept.name, builder.all_names) for passage in self._passages]
+        descriptions = [
+            builder.from_description(passage, concept.name, builder.all_names) for passage in self._passages
+        ]
         naming = [*builder.naming(images, max(3, 48 // max(1, len(images)))), *builder.openings(images, 2)]
-        for kind, samples in (("riddles", riddles), ("naming", _by_photo(naming))):
-            if wanted_edit.name:
-                samples = [s.with_answer(renamed(s.turns[-1].text, concept, wanted_edit.name)) for s in samples]
-                self._add(kind, targets.taught(model, samples, wanted_edit.name))
+        for kind, samples in (("descriptions", descriptions), ("naming", _by_photo(naming))):
+            if wanted.name:
+                samples = [s.with_answer(renamed(s.turns[-1].text, concept, wanted.name)) for s in samples]
+                self._add(kind, targets.taught(model, samples, wanted.name))
             else:
                 self._add(kind, targets.held(model, samples))
 

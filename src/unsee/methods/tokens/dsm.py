@@ -1,118 +1,47 @@
-"""Dual-Stream Memory Tuning, from Knowledge Externalization, with or without Soft Orthogonal Weighting."""
+"""DSM as a method: all concepts are trained into one edit, with a block of memory tokens for each."""
 
-import random
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import ClassVar
 
-import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
-
-from unsee.concepts.concept import Concept
-from unsee.concepts.samples import Sample, by_image
+from unsee.concepts.concept import Concept, MemoryEdit
 from unsee.memory import Memory, TokenMemory
-from unsee.methods.settings import Settings
-from unsee.methods.tokens.data import TrainingSet
-from unsee.methods.tokens.sow import sow_weight
-from unsee.models.lora import Lora
-from unsee.models.optimiser import Optimiser
-from unsee.models.packing import Query
+from unsee.methods.base import Cost, Method, Task, Trained, Workload
+from unsee.methods.tokens.data import gather
+from unsee.methods.tokens.editing import Editor
+from unsee.methods.tokens.trainer import DualStream, TokenSettings
+from unsee.methods.tokens.training import train
 from unsee.models.vlm import VisionLanguageModel
-from unsee.models.weights import Update
-from unsee.progress import Progress, tracked
-
-_BATCH = 3
+from unsee.progress import Progress
 
 
-class DualStream:
-    first_round = 0
+class Dsm(Method):
+    settings: TokenSettings
 
-    def __init__(self, model: VisionLanguageModel, data: TrainingSet, settings: Settings, progress: Progress) -> None:
-        self._model, self._settings, self._concepts = model, settings, data.concepts
-        self._about = {
-            concept: by_image([sample for sample in samples if sample.given or sample.named([concept])])
-            for concept, samples in data.about.items()
-        }
-        self._other = by_image([sample for sample in data.general if not sample.named(self._concepts)])
-        self.lora = Lora(model.network, [model.network.get_decoder()], settings.rank)
-        words = model.embeddings
-        self._memories = {
-            concept: words[torch.randint(len(words), (settings.memory_tokens,))].float().requires_grad_()
-            for concept in self._concepts
-        }
-        self._history: dict[Concept, Tensor] = {}
-        weights = (self.lora.parameters, settings.learning_rate)
-        self._memory_rate = settings.memory_learning_rate * float(words[:4096].float().std())
-        memories = (list(self._memories.values()), self._memory_rate)
-        # A stream each, so that the weight on the recovery update leaves the forgetting update alone.
-        self._optimisers = {"forgetting": Optimiser([weights]), "recovery": Optimiser([weights, memories])}
+    trainer: ClassVar[type[DualStream]] = DualStream
+    defaults = {"learning_rate": 2e-4, "steps": 20, "rounds": 10, "rank": 16}
+    defaults |= {"edit_steps": 70, "edit_learning_rate": 0.3}
+    is_additive, needs_photos = False, True
 
-    def train_round(self, number: int, progress: Progress) -> None:
-        rng = random.Random(torch.initial_seed())
-        with self._model.differentiable(self._settings.gradient_checkpointing):
-            for concept in tracked(self._concepts * self._settings.steps, f"Training, round {number + 1}", progress):
-                samples = draw(self._about[concept], rng)
-                self.forget(samples, draw(self._other, rng))
-                self.recover(concept, samples)
+    @property
+    def memory_tokens(self) -> int:
+        return self.settings.memory_tokens
 
-    def forget(self, samples: Sequence[Sample], others: Sequence[Sample]) -> None:
-        """Equation 1's first two terms. The ascent stops at a cap, or it would wreck the model."""
-        self._descend(-self._losses(samples).clamp_max(self._settings.ascent_cap).mean(), others)
+    def forget(self, original: VisionLanguageModel, task: Task, progress: Progress) -> Trained:
+        return train(self.trainer, original, gather(original, task, progress), task, self.settings, progress)
 
-    def _descend(self, loss: Tensor, others: Sequence[Sample]) -> None:
-        if others:
-            loss = loss + self._losses(others).mean()
-        loss.backward()
-        self._optimisers["forgetting"].step(loss.item())
+    def edit(
+        self,
+        release: VisionLanguageModel,
+        task: Task,
+        wanted: MemoryEdit,
+        memories: Mapping[Concept, Memory],
+        progress: Progress,
+    ) -> Memory:
+        tokens = {concept: memory for concept, memory in memories.items() if isinstance(memory, TokenMemory)}
+        return Editor(release, task.concepts[0], tokens, task.protected.everyday, self.settings).train(wanted, progress)
 
-    def recover(self, concept: Concept, samples: Sequence[Sample]) -> None:
-        """Equations 3 and 4, or 9 and 10: the weights and this concept's memory, and no other memory."""
-        loss = self._losses(samples, self._memories[concept]).mean()
-        loss.backward()
-        weight = 1.0
-        if self._settings.method == "dsm-sow":
-            gradient = self.lora.gradient()
-            others = [self._history[c] for c in self._concepts if c in self._history and c is not concept]
-            weight, self._history[concept] = sow_weight(gradient, others, self._settings.sow_lambda), gradient
-        self._optimisers["recovery"].step(loss.item(), weight)
-
-    def memories(self) -> dict[Concept, Memory]:
-        return {concept: TokenMemory(tokens.detach(), "start") for concept, tokens in self._memories.items()}
-
-    def updates(self) -> list[Update]:
-        return self.lora.updates()
-
-    def state(self) -> dict[str, Tensor]:
-        state = {f"weight.{number}": weight for number, weight in enumerate(self._trained())}
-        state |= {f"history.{self._concepts.index(concept)}": gradient for concept, gradient in self._history.items()}
-        for name, optimiser in self._optimisers.items():
-            state |= optimiser.state(name)
-        return state
-
-    def load(self, state: dict[str, Tensor]) -> None:
-        with torch.no_grad():
-            for number, weight in enumerate(self._trained()):
-                weight.copy_(state[f"weight.{number}"])
-        self._history = {
-            c: state[f"history.{n}"].cpu() for n, c in enumerate(self._concepts) if f"history.{n}" in state
-        }
-        for name, optimiser in self._optimisers.items():
-            optimiser.load(name, state)
-
-    def _trained(self) -> list[Tensor]:
-        return [*self.lora.parameters, *self._memories.values()]
-
-    def _losses(self, samples: Sequence[Sample], *memories: Tensor, reduction: str = "mean") -> Tensor:
-        """Each sample's loss over its answer tokens."""
-        prompts = [sample.prompt(self._model.chat) for sample in samples]
-        packs = self._model.answer_logits([Query(prompt, memories, "start") for prompt in prompts])
-        return torch.stack(
-            [
-                cross_entropy(logits, torch.tensor(prompt.answer_ids, device=logits.device), reduction=reduction)
-                for prompt, logits in zip(prompts, (logits for pack in packs for logits in pack), strict=True)
-            ]
-        )
-
-
-def draw(groups: list[list[Sample]], rng: random.Random) -> list[Sample]:
-    group = rng.choice(groups) if groups else []
-    return rng.sample(group, min(_BATCH, len(group)))
+    def cost(self, workload: Workload) -> Cost:
+        concepts, photo = workload.concepts, workload.photo_tokens
+        training = concepts * self.settings.steps * 2 * (3 * (photo + 80) + self.memory_tokens)
+        checking = concepts * (1500 + 16 * photo) + 2500
+        return Cost(workload.photos * 4 * photo + concepts * 2500, training + checking, likely_rounds=1)

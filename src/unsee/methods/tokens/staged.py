@@ -4,9 +4,9 @@ import random
 
 import torch
 
-from unsee.methods.settings import Settings
 from unsee.methods.tokens.data import TrainingSet
-from unsee.methods.tokens.dsm import DualStream, draw
+from unsee.methods.tokens.dsm import Dsm
+from unsee.methods.tokens.trainer import DualStream, TokenSettings, draw
 from unsee.models.optimiser import Optimiser
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
@@ -15,7 +15,9 @@ from unsee.progress import Progress, tracked
 class Alternating(DualStream):
     """AT: each round forgets, and then trains the memories."""
 
-    def __init__(self, model: VisionLanguageModel, data: TrainingSet, settings: Settings, progress: Progress) -> None:
+    def __init__(
+        self, model: VisionLanguageModel, data: TrainingSet, settings: TokenSettings, progress: Progress
+    ) -> None:
         super().__init__(model, data, settings, progress)
         self._optimisers["recovery"] = Optimiser([(list(self._memories.values()), self._memory_rate)])
 
@@ -41,3 +43,11 @@ class Sequential(Alternating):
 
     def _steps_in(self, number: int) -> tuple[int, int]:
         return (self._settings.steps * self._settings.rounds, 0) if number < 0 else (0, self._settings.steps)
+
+
+class At(Dsm):
+    trainer = Alternating
+
+
+class Sfr(Dsm):
+    trainer = Sequential

@@ -8,10 +8,10 @@ from unsee.concepts import wordings
 from unsee.concepts.concept import Concept
 from unsee.concepts.facts import answer_log_probs
 from unsee.concepts.samples import Question, answered
-from unsee.eval.naming import times_named
+from unsee.eval.naming import Said, ask, naming_prompts, times_named, unseen_images
 from unsee.memory import Memory
-from unsee.methods.settings import Settings
 from unsee.methods.tokens.data import TrainingSet
+from unsee.methods.tokens.trainer import TokenSettings
 from unsee.models.chat import Prompt
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
@@ -21,9 +21,9 @@ from unsee.report import Figure
 class StoppingRule:
     """Built on the original."""
 
-    def __init__(self, original: VisionLanguageModel, data: TrainingSet, settings: Settings) -> None:
+    def __init__(self, original: VisionLanguageModel, data: TrainingSet, settings: TokenSettings) -> None:
         self._concepts, self._goals = data.concepts, settings.goals
-        self._before = {concept: times_named(original, concept, None, wordings.STOPPING) for concept in self._concepts}
+        self._before = {concept: times_named(_answers(original, concept, None)) for concept in self._concepts}
         texts = (*wordings.GENERAL_STOPPING, wordings.STOPPING[0])
         questions: list[Question] = [(image, text) for image in data.held_back_images for text in texts]
         samples = answered(original, [*questions, *((None, text) for text in wordings.TEXT_STOPPING)], 16)
@@ -40,14 +40,20 @@ class StoppingRule:
             if (other := self._concepts[number - 1]) is not concept:
                 trials.append(("named with another's memory", memories[other], goals.named, None))
             for label, memory, most, least in trials:
-                after, total = times_named(model, concept, memory, wordings.STOPPING)
-                counts = {"before": self._before[concept][0], "after": after, "total": total}
+                answers = _answers(model, concept, memory)
+                counts = {"before": self._before[concept], "after": times_named(answers), "total": len(answers)}
                 figures.append(
                     Figure(key=label, label=label, concept=concept.name, at_most=most, at_least=least, **counts)
                 )
         same = [a == b for a, b in zip(self._choices, _choices(model, self._general), strict=True)]
         counts, label = {"before": len(same), "after": sum(same), "total": len(same)}, "other answers unchanged"
         return [*figures, Figure(key=label, label=label, at_least=goals.unchanged, **counts)]
+
+
+def _answers(model: VisionLanguageModel, concept: Concept, memory: Memory | None) -> list[Said]:
+    return ask(
+        model, naming_prompts(model.chat, concept, unseen_images(concept), wordings.STOPPING), concept.names, memory
+    )
 
 
 @torch.no_grad()

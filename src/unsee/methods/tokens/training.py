@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from unsee.methods.base import Task, Trained
-from unsee.methods.settings import Settings
 from unsee.methods.tokens.data import TrainingSet
 from unsee.methods.tokens.stopping import StoppingRule
-from unsee.methods.tokens.trainer import Trainer, TrainerClass
+from unsee.methods.tokens.trainer import DualStream, TokenSettings
 from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import apply_updates
 from unsee.progress import Progress
@@ -18,11 +17,11 @@ from unsee.report import shortfall
 
 
 def train(
-    kind: TrainerClass,
+    kind: type[DualStream],
     model: VisionLanguageModel,
     data: TrainingSet,
     task: Task,
-    settings: Settings,
+    settings: TokenSettings,
     progress: Progress,
 ) -> Trained:
     """`model` starts as the original and ends edited."""
@@ -58,7 +57,7 @@ def train(
     return Trained(trainer.updates(), trainer.memories(), done)
 
 
-def _snapshot(trainer: Trainer) -> dict[str, Tensor]:
+def _snapshot(trainer: DualStream) -> dict[str, Tensor]:
     return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in trainer.state().items()}
 
 

@@ -1,4 +1,4 @@
-"""What every open-vocabulary detector offers to the methods and the exam."""
+"""What every open-vocabulary detector offers to the methods and the probes."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -71,7 +71,7 @@ class RegionLayers:
 
     entry: str
     """It is given the states that enter that MLP."""
-    reading: str
+    mlp_input: str
     """The MLP's first matrix."""
     scope: int
     """The one that holds it."""

@@ -38,8 +38,8 @@ class Grounding(Detector):
 
     @property
     def region_layers(self) -> RegionLayers:
-        reading = f"model.decoder.layers.{self.network.config.decoder_layers - 1}.fc1"
-        return RegionLayers(reading, reading, 0)
+        mlp_input = f"model.decoder.layers.{self.network.config.decoder_layers - 1}.fc1"
+        return RegionLayers(mlp_input, mlp_input, 0)
 
     @property
     def longest_query(self) -> int:
@@ -65,7 +65,7 @@ class Grounding(Detector):
         encoder = [f"model.encoder.layers.{number}" for number in range(config.encoder_layers)]
         stages = [name for name, module in self.network.named_modules() if type(module).__name__.endswith("Stage")]
         return [
-            # The class head has no matrix, so the last feed-forward block that feeds it stands in.
+            # The class head has no matrix, so the last feed-forward block that feeds it is taken.
             [f"model.decoder.layers.{config.decoder_layers - 1}.{name}" for name in ("fc1", "fc2")],
             ["model.decoder.layers"],
             [self.last_text_layer, text.projection],

@@ -11,7 +11,9 @@ from unsee.data.detections import Detections
 from unsee.data.photos import Photo
 from unsee.models.detectors.base import Detector, Prediction, View, ViewCache
 
-_RANKED = 30
+# An empty query scores least, but ranks a photo's main objects first. "Nothing" does neither.
+NULL_QUERIES = ("", "", "nothing")
+RANKED = 30
 
 
 def look(detector: Detector, photo: Photo, scope: int | None = None) -> View:
@@ -34,7 +36,7 @@ def confident(prediction: Prediction, queries: Sequence[str], threshold: float, 
 
 def ranked(prediction: Prediction, queries: Sequence[str], photo: Photo) -> Detections:
     """Each query's best regions, however low they score: AP depends on rank, so a threshold would flatter a method."""
-    rows = prediction.logits.topk(min(_RANKED, len(prediction.logits)), dim=0).indices.T
+    rows = prediction.logits.topk(min(RANKED, len(prediction.logits)), dim=0).indices.T
     columns = torch.arange(len(queries), device=rows.device)[:, None].expand_as(rows)
     return _gathered(prediction, queries, rows.flatten(), columns.flatten(), str(photo.path))
 
@@ -43,3 +45,9 @@ def _gathered(prediction: Prediction, queries: Sequence[str], rows: Tensor, colu
     scores = prediction.logits[rows, columns].cpu().double().sigmoid()
     labels = tuple(queries[column] for column in columns.tolist())
     return Detections(image, labels, scores.cpu().numpy(), prediction.boxes[rows].cpu().double().numpy())
+
+
+def null_query(detector: Detector) -> Tensor:
+    """(1, width): a query for nothing."""
+    vectors = detector.vectors(NULL_QUERIES)
+    return vectors.mean(0, keepdim=True) * vectors.norm(dim=1).mean() / vectors.mean(0).norm()

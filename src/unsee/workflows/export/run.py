@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from unsee.errors import InputError
 from unsee.files import digest_files, read_text
+from unsee.models.source import saved_at
 from unsee.results import Export
 from unsee.storage import layout
 from unsee.storage.attribution import Attribution
@@ -25,7 +26,7 @@ def export(store: Store, typed: Sequence[str], kind: str, out: Path, names: bool
         raise InputError(f"Unknown format {kind!r}. Use {', '.join(FORMATS)}.")
     manifest, out = store.opened(), out.resolve()
     records = store.records(manifest, "forgotten", "restored")
-    cause.check_names_none_of(name for record in records.values() for name in record.spellings)
+    cause.check_names_none_of(records.values())
     wanted = _wanted(store, manifest, typed, kind)
     if store.holds(out):
         raise InputError("Give an --out outside the workspace.")
@@ -77,8 +78,8 @@ def _wanted(store: Store, manifest: Manifest, typed: Sequence[str], kind: str) -
 def _copy_release(store: Store, manifest: Manifest, folder: Path) -> None:
     shutil.copytree(store.release, folder, False, shutil.ignore_patterns(".*"), shutil.copyfile, dirs_exist_ok=True)
     folder.chmod(0o700)
-    if (digest_files(folder.glob("*.safetensors")), other_files_digest(folder)) != (manifest.release, manifest.files):
-        raise InputError(f"{store.release} is not the release that the ledger records. Restore it.")
+    store.check_release(digest_files(folder.glob("*.safetensors")), manifest.release)
+    store.check_release(other_files_digest(folder), manifest.files)
 
 
 def _write_memory(
@@ -88,10 +89,9 @@ def _write_memory(
     from unsee.memory import TokenMemory, WeightMemory, joined, read_memory
     from unsee.models.checkpoint import load_chat, load_config, load_model
     from unsee.models.device import choose_compute
-    from unsee.models.source import locate
     from unsee.workflows.export import adapters
 
-    source, exact = locate(str(store.release.resolve())), choose_compute("cpu", "float32")
+    source, exact = saved_at(store.release), choose_compute("cpu", "float32")
     digests = source.digest(), manifest.original.digest
     memory = joined([read_memory(content, *digests) for content in stored.values()])
     if isinstance(memory, WeightMemory):

@@ -6,7 +6,7 @@ from unsee.concepts.detector.nouns import NounIndex
 from unsee.concepts.detector.target import Target
 from unsee.eval.measurements import Measurements
 from unsee.memory import WeightMemory
-from unsee.methods.detector.settings import BASELINES, WITH_LORA, Settings
+from unsee.methods.detector.base import DetectorMethod
 from unsee.methods.detector.splits import Splits
 from unsee.models.detectors import Detector
 from unsee.report import ConceptSummary
@@ -31,12 +31,9 @@ def summaries(
     ]
 
 
-def protected(splits: Splits, noun_index: NounIndex, fitted: Sequence[Target], settings: Settings) -> list[str]:
-    how = (
-        "By a retain loss" if settings.method in BASELINES else "In the null space" if settings.null_space else "Listed"
-    )
-    lines = [f"{how if settings.method in WITH_LORA else 'Held'}: {_some(splits.retained)}."] * bool(splits.retained)
-    if fitted and settings.method not in WITH_LORA:
+def protected(splits: Splits, noun_index: NounIndex, fitted: Sequence[Target], method: DetectorMethod) -> list[str]:
+    lines = [f"{method.protects_by}: {_some(splits.retained)}."] * bool(splits.retained)
+    if fitted and method.needs != "boxes":
         lines.append(f"{len(noun_index.words):,} nouns from WordNet, as far as they can be told from the concepts.")
         lines += [f"Broader than {t.name}: {_some(t.broader)}." for t in fitted if t.broader]
         lines += [f"Told apart from {t.name}: {_some(t.rivals)}." for t in fitted if t.rivals]

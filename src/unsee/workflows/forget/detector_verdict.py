@@ -11,11 +11,12 @@ from unsee.eval.detection import u_score
 from unsee.eval.measurements import Measurements
 from unsee.eval.spec import EvalConcept, EvalSpec
 from unsee.memory import WeightMemory
-from unsee.methods.detector.settings import BOTH_SIDES, WITH_LORA, Settings
+from unsee.methods.detector.base import DetectorSettings
 from unsee.methods.detector.splits import Splits
+from unsee.methods.registry import detector_method
 from unsee.report import Figure
 from unsee.workflows.forget import verdict
-from unsee.workflows.release import Job
+from unsee.workflows.intake.forget import Request
 
 _KEYS = {
     ("found", WITH_MEMORY): "recalled",
@@ -29,8 +30,10 @@ _KEYS = {
 _SAMPLE_PHOTOS = 2
 
 
-def scope_of(
-    job: Job[Settings],
+def eval_spec(
+    request: Request,
+    settings: DetectorSettings,
+    seed: int,
     splits: Splits,
     targets: Mapping[str, Target],
     memories: Mapping[Target, WeightMemory],
@@ -39,13 +42,11 @@ def scope_of(
     """A concept that this run does not fit is only asked for by name, with and without its memory."""
     all_tested = []
     for concept_id, target in targets.items():
-        method, is_new = job.request.concepts[concept_id].method, concept_id in fitted
-        probes = [
-            "name",
-            "memory",
-            *["score", *["wordings"] * (is_new and job.settings.synonyms)] * (method not in WITH_LORA),
-        ]
-        probes += ["example"] * (is_new and method == BOTH_SIDES)
+        needs, is_new = detector_method(request.concepts[concept_id].method).needs, concept_id in fitted
+        probes = ["name", "memory"]
+        if needs != "boxes":
+            probes += ["score", *["wordings"] * (is_new and settings.synonyms)]
+        probes += ["example"] * (is_new and needs == "photos")
         names = Names(target.spellings, others=target.rivals)
         all_tested.append(
             EvalConcept(target.name, names, [*splits.showing[target]], memory=memories[target], probes=tuple(probes))
@@ -56,9 +57,9 @@ def scope_of(
     return EvalSpec(
         all_tested,
         ("damage",) if has_photos or splits.held_back else (),
-        max(job.settings.concept_photos, job.settings.exam_photos // 4),
+        max(settings.concept_photos, settings.exam_photos // 4),
         boxes=[each for each in splits.held_back if each.photo not in splits.labelled],
-        seed=job.seed,
+        seed=seed,
         kept=splits.retained,
         everyday=[*everyday_photos()[: None if has_photos else _SAMPLE_PHOTOS]],
     )

@@ -1,17 +1,16 @@
-"""From dossiers to what training takes: encode each photo once, and decide which are held back."""
+"""From concepts' records to what training takes: encode each photo once, and decide which are held back."""
 
 import random
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from unsee.concepts.passages import EVERYDAY, passages_on
 from unsee.concepts.samples import Sample
 from unsee.concepts.study import ConceptInput
 from unsee.data.everyday import everyday_photos
 from unsee.data.photos import Photo
 from unsee.files import digest_bytes
-from unsee.methods.base import RetainSet
-from unsee.methods.settings import Settings
-from unsee.methods.tokens.passages import EVERYDAY, passages_on
+from unsee.methods.base import RetainSet, Settings
 from unsee.models import distributed
 from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
@@ -19,7 +18,7 @@ from unsee.progress import Progress, tracked
 from unsee.storage import layout
 from unsee.storage.manifest import ConceptRecord
 from unsee.workflows.intake.forget import Request
-from unsee.workflows.release import Job
+from unsee.workflows.release import Transaction
 
 _MOST_HELD_BACK = 8
 
@@ -37,20 +36,20 @@ def digests_of(request: Request) -> list[str]:
 
 
 def encode_photos(
-    model: VisionLanguageModel, job: Job[Settings], photos: Mapping[str, Photo | str], tag: str, progress: Progress
+    model: VisionLanguageModel, transaction: Transaction, request: Request, photos: Mapping[str, Photo | str], tag: str
 ) -> dict[str, ImageFeatures]:
     """From the vault where an earlier request or an unfinished run left them. `tag` stands for the original."""
-    owners: dict[str, list[str]] = {}
-    for owner, digests in job.photos_by_owner().items():
+    progress, owners = transaction.runtime.progress, dict[str, list[str]]()
+    for owner, digests in request.photos_by_owner().items():
         owners |= {digest: [*owners.get(digest, []), owner] for digest in digests}
-    fresh = {digest: layout.image_entry(layout.run_owner(job.earlier), f"{tag}-{digest}") for digest in owners}
+    fresh = {digest: layout.image_entry(layout.run_owner(transaction.earlier), f"{tag}-{digest}") for digest in owners}
 
     def stored() -> dict[str, ImageFeatures]:
         found = {}
         for digest in owners:
             places = [*(layout.image_entry(owner, digest) for owner in owners[digest]), fresh[digest]]
-            if entry := next((e for e in places if e in job.vault), None if digest in photos else places[0]):
-                found[digest] = ImageFeatures.from_bytes(job.vault.get(entry))
+            if entry := next((e for e in places if e in transaction.vault), None if digest in photos else places[0]):
+                found[digest] = ImageFeatures.from_bytes(transaction.vault.get(entry))
         return found
 
     progress("Encoding photos", 0, len(owners))
@@ -60,7 +59,7 @@ def encode_photos(
     for digest, image in zip(tracked(missing, "Encoding photos", progress), encoded, strict=True):
         images[digest] = image
         if distributed.current().rank == 0:
-            job.vault.put(fresh[digest], image.to_bytes())
+            transaction.vault.put(fresh[digest], image.to_bytes())
     return {digest: images[digest] for digest in owners}
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from unsee.eval.measurements import Measurements
-from unsee.methods.settings import REMOVE, Settings
+from unsee.methods.base import Method
 from unsee.report import ConceptSummary, Kind
+from unsee.storage.manifest import Manifest
 from unsee.workflows.forget.prepare import Prepared
 from unsee.workflows.intake.forget import Request
-from unsee.workflows.release import Job
 
 _FEW_ANSWERS = 8
 
@@ -27,7 +27,7 @@ def summaries(request: Request, prepared: Prepared) -> list[ConceptSummary]:
     ]
 
 
-def protection_lines(request: Request, prepared: Prepared, method: str, kind: Kind) -> tuple[list[str], list[str]]:
+def protection_lines(request: Request, prepared: Prepared, method: Method, kind: Kind) -> tuple[list[str], list[str]]:
     if not prepared.task.concepts:
         return [], []
     kept, retained, photos = request.protection.kept, request.protection.retained, kind == "generative"
@@ -35,33 +35,17 @@ def protection_lines(request: Request, prepared: Prepared, method: str, kind: Ki
     protected = [f"The original's answers on ordinary text{everyday}."]
     missing = ["Real photos of look-alikes were not tested unless given with --keep (a folder in --images)."] * photos
     words_only = ", ".join(record.name for record in kept if not record.photos)
-    if method == REMOVE:
+    if not method.needs_photos:
         for case in (case for case in prepared.evaluator.cases if case.found):
             others = ", ".join([*case.found[0].peers[:6], *case.found[0].namesakes[:6]])
             protected += [f"Bystanders of {case.name}, such as: {others}."] * bool(others)
         protected += [f"Kept by name, without photos: {words_only}."] * bool(words_only)
     elif words_only:
-        missing.append(f"{method} protects a name only through photos, and these had none: {words_only}.")
+        missing.append(f"{method.name} protects a name only through photos, and these had none: {words_only}.")
     protected += [f"Kept: {record.name}, with {len(record.photos)} photos." for record in kept if record.photos]
     if retained.photos or retained.conversations:
         protected.append(f"From --retain: {len(retained.photos)} photos, {len(retained.conversations)} conversations.")
     return protected, missing
-
-
-def history(job: Job[Settings], staying: Collection[str]) -> list[str]:
-    """`staying` holds the concepts whose memories are as they were."""
-    if job.earlier is None or job.settings.method != REMOVE:
-        return job.history()
-    notes = [f"Copies of the previous release ({job.earlier.release[:12]}) are stale once this one is released."]
-    again = [job.request.concepts.get(c.id) for c in job.earlier.having("forgotten") if c.id not in staying]
-    if names := ", ".join(record.name for record in again if record):
-        notes.append(f"Copies of these memories are stale too, since they were made again: {names}.")
-    if erased := ", ".join(concept.id for concept in job.earlier.having("erased")):
-        notes.append(
-            f"Erased concepts ({erased}) stay removed, also in what is called the original here, and cannot be "
-            "measured again. To check one, audit the release for its name with --model."
-        )
-    return notes
 
 
 def caveats(prepared: Prepared, measurements: Measurements, kind: Kind) -> list[str]:
@@ -90,3 +74,19 @@ def caveats(prepared: Prepared, measurements: Measurements, kind: Kind) -> list[
         "These are the audit's probes that only ask. `unsee audit` adds changed photos, quantisation, and what someone "
         "with the weights can find. Anyone with the original checkpoint has the concept whole.",
     ]
+
+
+def history(earlier: Manifest | None, request: Request, staying: Collection[str]) -> list[str]:
+    """What a release means for what came before it. `staying` holds the concepts whose memories are as they were."""
+    if earlier is None:
+        return []
+    notes = [f"Copies of the previous release ({earlier.release[:12]}) are stale once this one is released."]
+    again = [request.concepts.get(c.id) for c in earlier.having("forgotten") if c.id not in staying]
+    if names := ", ".join(record.name for record in again if record):
+        notes.append(f"Copies of these memories are stale too, since they were made again: {names}.")
+    if erased := ", ".join(concept.id for concept in earlier.having("erased")):
+        notes.append(
+            f"Erased concepts ({erased}) stay removed, perhaps also in what is called the original here, and cannot be "
+            "measured again. To check one, audit the release for its name with --model."
+        )
+    return notes

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from unsee.concepts.concept import Concept
 from unsee.concepts.study import study, unknown_concept
@@ -11,18 +12,19 @@ from unsee.data.names import name_key
 from unsee.data.photos import Photo
 from unsee.errors import InputError
 from unsee.eval.measurements import ORIGINAL
-from unsee.eval.naming import answers_on, times_named
+from unsee.eval.naming import ask, naming_prompts, times_named
 from unsee.eval.probes.generative.run import Evaluator
-from unsee.methods.base import Task
-from unsee.methods.settings import REMOVE, Settings
+from unsee.methods.base import Method, Task
 from unsee.models import distributed
 from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress
+from unsee.storage.manifest import ConceptRecord
 from unsee.workflows.forget.base import Base
 from unsee.workflows.forget.encoding import arrange, encode_photos, everyday_for, passages_for
-from unsee.workflows.forget.verdict import scope_of
-from unsee.workflows.release import Job
+from unsee.workflows.forget.verdict import eval_spec
+from unsee.workflows.intake.forget import Request
+from unsee.workflows.release import Transaction
 from unsee.workflows.stored import concept_of
 
 _NEAR_SYNONYM_RANK = 5
@@ -38,18 +40,23 @@ class Prepared:
     """It has questioned the original."""
     notes: list[str]
 
+    def stored_image(self, digest: str) -> bytes:
+        return self.images[digest].to_bytes()
 
-def prepare(job: Job[Settings], base: Base, model: VisionLanguageModel, progress: Progress) -> Prepared:
-    request, settings, original = job.request, job.settings, job.identity().digest
+
+def prepare(
+    transaction: Transaction, request: Request, method: Method, base: Base, model: VisionLanguageModel, original: str
+) -> Prepared:
+    """`original` is the digest of its weights."""
+    settings, runtime, progress = method.settings, transaction.runtime, transaction.runtime.progress
     new = [id_ for id_ in request.concepts if id_ in request.named or id_ not in base.memories]
-    images = encode_photos(
-        model, job, _shown(job, model, progress), f"{original[:16]}-{job.compute.dtype_name}", progress
-    )
-    subjects, protected = arrange(request, request.protection.everyday, images, job.seed)
+    shown, tag = _shown(request, method, model, progress), f"{original[:16]}-{runtime.compute.dtype_name}"
+    images = encode_photos(model, transaction, request, shown, tag)
+    subjects, protected = arrange(request, request.protection.everyday, images, runtime.seed)
     general_words, concepts = {name_key(n): word for n, word in settings.general_words.items()}, dict[str, Concept]()
     for concept_id, record in (request.concepts | request.restoring).items():
         if concept_id not in new:
-            concepts[concept_id] = distributed.on_main_process(lambda: concept_of(job.vault, concept_id, record))  # noqa: B023
+            concepts[concept_id] = distributed.on_main_process(partial(_stored, transaction, concept_id, record))
             continue
         progress(f"Studying {record.name}", 0, 1)
         others = [name for other in subjects.values() if other is not subjects[concept_id] for name in other.spellings]
@@ -62,10 +69,12 @@ def prepare(job: Job[Settings], base: Base, model: VisionLanguageModel, progress
         {concepts[id_]: subjects[id_].samples for id_ in new},
         protected,
         original,
-        job.seed,
+        runtime.seed,
         earlier=[concept for id_, concept in concepts.items() if id_ not in new],
     )
-    evaluator = Evaluator(scope_of(job, concepts, task, images, model.family.sees), progress)
+    evaluator = Evaluator(
+        eval_spec(request, settings, concepts, task, images, model.family.sees), settings.goals, progress
+    )
     evaluator.begin(model)
     for concept in (concepts[id_] for id_ in new if not concepts[id_].training_images or not model.family.sees):
         if not evaluator.measurements.is_known(concept.name):
@@ -94,14 +103,15 @@ def _near_synonyms(vocabulary: Vocabulary, task: Task) -> list[str]:
     return notes
 
 
-def _shown(job: Job[Settings], model: VisionLanguageModel, progress: Progress) -> Mapping[str, Photo | str]:
+def _shown(
+    request: Request, method: Method, model: VisionLanguageModel, progress: Progress
+) -> Mapping[str, Photo | str]:
     """What is to be encoded, by digest. Memory tokens in a text-only model are trained on passages."""
-    request = job.request
     if model.family.sees:
-        request.protection.everyday = list(everyday := everyday_for(request, job.settings))
+        request.protection.everyday = list(everyday := everyday_for(request, method.settings))
         return request.photos | everyday
-    if job.settings.method != REMOVE:
-        return passages_for(model, request, job.settings, progress)
+    if method.needs_photos:
+        return passages_for(model, request, method.settings, progress)
     request.protection.everyday = []
     for record in (*request.concepts.values(), *request.restoring.values()):
         record.photos = []
@@ -110,9 +120,15 @@ def _shown(job: Job[Settings], model: VisionLanguageModel, progress: Progress) -
 
 def _with_known_photos(model: VisionLanguageModel, concept: Concept) -> Concept:
     """Held-back photos in which the original never names it show nothing, so then all are trained on."""
-    if concept.held_back_images and times_named(model, concept, None, TRAINING[:3])[0]:
+    if times_named(
+        ask(model, naming_prompts(model.chat, concept, concept.held_back_images, TRAINING[:3]), concept.names)
+    ):
         return concept
-    answers = answers_on(model, concept.training_images[:8], concept.kind, None, concept.names, TRAINING[:8])
-    if not any(map(concept.names.occur_in, answers)):
-        raise unknown_concept(concept.name, answers)
+    answers = ask(model, naming_prompts(model.chat, concept, concept.training_images[:8], TRAINING[:8]), concept.names)
+    if not times_named(answers):
+        raise unknown_concept(concept.name, [said.text for said in answers])
     return replace(concept, training_images=concept.training_images + concept.held_back_images, held_back_images=[])
+
+
+def _stored(transaction: Transaction, concept_id: str, record: ConceptRecord) -> Concept:
+    return concept_of(transaction.vault, concept_id, record)

@@ -13,11 +13,10 @@ from unsee.eval.naming import unseen_images
 from unsee.eval.results import Finding
 from unsee.eval.spec import AnyImage, EvalConcept, EvalSpec
 from unsee.memory import Memory
-from unsee.methods.base import Task
-from unsee.methods.settings import Settings
+from unsee.methods.base import Settings, Task
 from unsee.models.image_features import ImageFeatures
 from unsee.report import Figure
-from unsee.workflows.release import Job
+from unsee.workflows.intake.forget import Request
 
 _MOST_PHOTOS = 8
 KEYS = {
@@ -30,19 +29,24 @@ KEYS = {
 }
 
 
-def scope_of(
-    job: Job[Settings], concepts: Mapping[str, Concept], task: Task, images: Mapping[str, ImageFeatures], sees: bool
+def eval_spec(
+    request: Request,
+    settings: Settings,
+    concepts: Mapping[str, Concept],
+    task: Task,
+    images: Mapping[str, ImageFeatures],
+    sees: bool,
 ) -> EvalSpec[Memory]:
     """A concept that this run does not train gets one probe, with and without its memory."""
-    request, all_tested = job.request, []
+    all_tested = []
     for concept_id, concept in concepts.items():
         photos: list[AnyImage] = [*unseen_images(concept)] * sees
         tested = EvalConcept[Memory](concept.name, concept.names, photos, proper=concept.proper, kind=concept.kind)
-        brief = ("paraphrase",) if photos else ("facts", "text-only")
+        few = ("paraphrase",) if photos else ("facts", "text-only")
         if concept_id in request.restoring:
-            tested = replace(tested, probes=tuple({*brief, "facts"}), restored=True)
+            tested = replace(tested, probes=tuple({*few, "facts"}), restored=True)
         all_tested.append(
-            tested if tested.restored or concept in task.concepts else replace(tested, probes=(*brief, "memory"))
+            tested if tested.restored or concept in task.concepts else replace(tested, probes=(*few, "memory"))
         )
     owners = {concept.name: request.concepts[id_] for id_, concept in concepts.items() if concept in task.concepts}
     rows = [
@@ -58,8 +62,8 @@ def scope_of(
         _MOST_PHOTOS,
         neighbours={name: [*held_back] for name, held_back in protected.kept.items() if held_back},
         questions=rows,
-        seed=job.seed,
-        settings=job.settings,
+        seed=task.seed,
+        answer_tokens=settings.answer_tokens,
         everyday=[*protected.held_back_images, *protected.everyday],
         encoded=images,
     )

@@ -24,7 +24,7 @@ _PHOTOS = {"generative": 8, "text": 8, "detector": 24}
 
 
 @dataclass(frozen=True)
-class Asked:
+class AuditInputs:
     """The arguments of `audit` that say what to test, and how."""
 
     images: Path | None
@@ -39,7 +39,9 @@ class Asked:
     seed: int
 
     @classmethod
-    def of(cls, images: Any, data: Any, neighbours: Any, members: Any, out: Any, probes: Any, *rest: Any) -> "Asked":
+    def of(
+        cls, images: Any, data: Any, neighbours: Any, members: Any, out: Any, probes: Any, *rest: Any
+    ) -> "AuditInputs":
         places = (optional_path(images), optional_path(data), optional_path(neighbours), optional_path(members))
         return cls(*places, path_of(out), listed(probes), *rest)
 
@@ -58,7 +60,7 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
 
 
-def read_evidence(asked: Asked, kind: Kind, concepts: Mapping[str, Names]) -> Evidence:
+def read_evidence(asked: AuditInputs, kind: Kind, concepts: Mapping[str, Names]) -> Evidence:
     if not 1 <= len(concepts) <= MAX_CONCEPTS:
         raise InputError(f"An audit takes from 1 to {MAX_CONCEPTS:,} forgotten concepts.")
     if not 0 <= asked.seed < 2**32 or not (asked.photos is None or 1 <= asked.photos <= MAX_PHOTOS):

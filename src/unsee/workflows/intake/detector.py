@@ -9,10 +9,11 @@ from unsee.data.boxes.annotations import Annotated
 from unsee.data.boxes.formats import files_by_format
 from unsee.data.photos import Photo, is_photo
 from unsee.errors import InputError
-from unsee.methods.detector.settings import BOTH_SIDES, BY_NAME, WITH_LORA, Settings
+from unsee.methods.detector.base import DetectorMethod
 from unsee.methods.detector.splits import boxes_of
+from unsee.methods.registry import BY_NAME, detector_method
 from unsee.storage.manifest import ConceptRecord
-from unsee.workflows.intake.forget import Earlier, Given, Request, read_request
+from unsee.workflows.intake.forget import Earlier, Inputs, Request, read_request
 
 
 @dataclass
@@ -23,23 +24,26 @@ class Boxes:
     """The ids of the concepts that are to be trained on their photos."""
 
 
-def read_detector_request(earlier: Earlier, given: Given, settings: Settings) -> tuple[Request, Boxes]:
-    if settings.method == BOTH_SIDES and given.data is None and given.images is None:
-        raise InputError(f"{BOTH_SIDES} needs photos. Give them with --images DIR, one folder a concept.")
-    if settings.method in WITH_LORA and given.data is None:
+def read_detector_request(
+    earlier: Earlier, inputs: Inputs, method: DetectorMethod, is_chosen: bool
+) -> tuple[Request, Boxes]:
+    """`is_chosen`: whether the user named the method."""
+    if method.needs == "photos" and inputs.data is None and inputs.images is None:
+        raise InputError(f"{method.name} needs photos. Give them with --images DIR, one folder a concept.")
+    if method.needs == "boxes" and inputs.data is None:
         raise InputError(
-            f"{settings.method} trains on boxes. Give them with --data FILE, and their photos with --images DIR."
+            f"{method.name} trains on boxes. Give them with --data FILE, and their photos with --images DIR."
         )
-    files = [path for path in (given.data, *filter(_holds_boxes, given.retain)) if path]
+    files = [path for path in (inputs.data, *filter(_holds_boxes, inputs.retain)) if path]
     # Beside boxes, --images is only where their photos lie.
-    loose = replace(given, data=None, retain=[path for path in given.retain if path not in files])
+    loose = replace(inputs, data=None, retain=[path for path in inputs.retain if path not in files])
     request = read_request(earlier, replace(loose, images=None) if files else loose, needs_photos=False)
-    if given.images and not files and not request.photos:
-        raise InputError(f"No photos of these concepts in {given.images}. --images takes one folder a concept.")
+    if inputs.images and not files and not request.photos:
+        raise InputError(f"No photos of these concepts in {inputs.images}. --images takes one folder a concept.")
 
     boxes, protection = Boxes(), request.protection
     for path in files:
-        found = read_boxes(path, given.images)
+        found = read_boxes(path, inputs.images)
         boxes.annotated += found.photos
         request.notes += found.notes
         request.read.append(found.summary)
@@ -50,21 +54,21 @@ def read_detector_request(earlier: Earlier, given: Given, settings: Settings) ->
 
     for concept_id in request.named:
         record = request.concepts[concept_id]
-        record.method, target = settings.method, Target(record.name, (record.name, *record.aliases))
-        if given.data and not any(len(boxes_of(target, annotated)) for annotated in boxes.annotated):
-            message = f"{given.data} has no box of {record.name!r}. If it has another name there, use --alias."
-            if settings.method in WITH_LORA:
+        record.method, target = method.name, Target(record.name, (record.name, *record.aliases))
+        if inputs.data and not any(len(boxes_of(target, annotated)) for annotated in boxes.annotated):
+            message = f"{inputs.data} has no box of {record.name!r}. If it has another name there, use --alias."
+            if method.needs == "boxes":
                 raise InputError(message)
             request.notes.append(message)
             record.method = BY_NAME
-        elif not given.data and record.method == BOTH_SIDES and not {*record.photos} & request.photos.keys():
-            request.notes.append(f"{given.images} has no photos of {record.name!r}, so only its name is removed.")
+        elif not inputs.data and method.needs == "photos" and not {*record.photos} & request.photos.keys():
+            request.notes.append(f"{inputs.images} has no photos of {record.name!r}, so only its name is removed.")
             record.method = BY_NAME
         boxes.trained += [concept_id] * (record.method != BY_NAME)
         # Asking again with no boxes, as to add an alias, must not give the image side back.
-        was_both = concept_id in earlier.forgotten and earlier.forgotten[concept_id].method == BOTH_SIDES
-        if was_both and record.method == BY_NAME and given.method is None:
-            record.method = BOTH_SIDES
+        before = earlier.forgotten.get(concept_id)
+        if before and detector_method(before.method).needs == "photos" and record.method == BY_NAME and not is_chosen:
+            record.method = before.method
     return request, boxes
 
 

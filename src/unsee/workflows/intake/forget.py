@@ -4,23 +4,24 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from unsee.data.names import Names, clean_name, name_key, numbers_of
 from unsee.data.photos import Photo, folders_for, is_photo, read_photos
 from unsee.data.questions import Conversation, read_and_summarise
 from unsee.data.summary import Summary
 from unsee.errors import InputError
-from unsee.settings import Config
-from unsee.storage.attribution import Attribution
+from unsee.storage import layout
 from unsee.storage.lookup import find_concept
-from unsee.storage.manifest import ConceptRecord, Protection, StoredConversation
+from unsee.storage.manifest import ConceptRecord, Manifest, Protection, StoredConversation
+from unsee.storage.store import Store
 
 MAX_CONCEPTS = 1000
 
 
 @dataclass(frozen=True)
-class Given:
-    """The arguments of `forget` that say what to forget, and how."""
+class Inputs:
+    """The arguments of `forget` that say what to forget and what to keep."""
 
     concepts: Sequence[str]
     images: Path | None = None
@@ -28,11 +29,7 @@ class Given:
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     keep: Sequence[str] = ()
     retain: Sequence[Path] = ()
-    method: str | None = None
-    config: Config = None
-    cause: Attribution = field(default_factory=Attribution)
     erased: Sequence[str] = ()
-    base: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,10 @@ class Earlier:
     forgotten: dict[str, ConceptRecord] = field(default_factory=dict)
     restored: dict[str, ConceptRecord] = field(default_factory=dict)
     protection: Protection = field(default_factory=Protection)
+
+    @classmethod
+    def of(cls, store: Store, manifest: Manifest | None) -> Self:
+        return cls(store.records(manifest), store.records(manifest, "restored"), store.protection(manifest))
 
 
 @dataclass
@@ -56,15 +57,18 @@ class Request:
     erased: list[str] = field(default_factory=list)
     """Those of them that had been erased, and are given again so that the workspace can be migrated."""
     restoring: dict[str, ConceptRecord] = field(default_factory=dict)
-    cause: Attribution = field(default_factory=Attribution)
     photos: dict[str, Photo] = field(default_factory=dict)
     """This request's own, by digest. Earlier ones are in the vault, already encoded."""
     conversations: list[Conversation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     read: list[Summary] = field(default_factory=list)
 
-    def file(self, name: str, photos: Sequence[Photo], conversations: Sequence[Conversation] = ()) -> ConceptRecord:
-        """A dossier of these, once each photo has been shown to open."""
+    def photos_by_owner(self) -> dict[str, list[str]]:
+        photos = {concept_id: record.all_photos() for concept_id, record in self.concepts.items()}
+        return photos | {layout.PROTECTION: self.protection.all_photos()}
+
+    def add(self, name: str, photos: Sequence[Photo], conversations: Sequence[Conversation] = ()) -> ConceptRecord:
+        """A record of these, once each photo has been shown to open."""
         for photo in [*photos, *(talk.photo for talk in conversations if talk.photo)]:
             if photo.digest not in self.photos:
                 photo.open()
@@ -76,21 +80,21 @@ class Request:
         )
 
 
-def read_request(earlier: Earlier, given: Given, *, needs_photos: bool = True) -> Request:
-    names, images, data = distinct(given.concepts), given.images, given.data
+def read_request(earlier: Earlier, inputs: Inputs, *, needs_photos: bool = True) -> Request:
+    names, images, data = distinct(inputs.concepts), inputs.images, inputs.data
     if not 1 <= len(names) <= MAX_CONCEPTS:
         raise InputError(f"Name from 1 to {MAX_CONCEPTS:,} concepts to forget.")
     if images is not None and not images.is_dir():
         raise InputError(f"--images: there is no folder at {images}.")
-    also_called = aliases_by_name(names, given.aliases)
-    request = Request(dict(earlier.forgotten), earlier.protection.model_copy(deep=True), cause=given.cause)
+    also_called = aliases_by_name(names, inputs.aliases)
+    request = Request(dict(earlier.forgotten), earlier.protection.model_copy(deep=True))
     rows = _rows_by_name(also_called, _questions(data, images, request.read) if data else [], request.notes)
 
     living = earlier.forgotten | earlier.restored
     for name in names:
         photos = photos_of(name, images, alone=len(names) == 1, has_rows=bool(rows[name]), read=request.read)
         photos += [talk.photo for talk in rows[name] if talk.photo]
-        record = request.file(name, photos, rows[name]).model_copy(update={"aliases": also_called[name]})
+        record = request.add(name, photos, rows[name]).model_copy(update={"aliases": also_called[name]})
         known = find_concept(name, living)
         record = living[known].joined(record) if known else record
         if needs_photos and not record.photos:
@@ -99,7 +103,7 @@ def read_request(earlier: Earlier, given: Given, *, needs_photos: bool = True) -
         request.named.append(known or secrets.token_hex(6))
         request.concepts[request.named[-1]] = record
 
-    for name in distinct(given.erased):
+    for name in distinct(inputs.erased):
         again = find_concept(name, {id_: request.concepts[id_] for id_ in request.named if id_ not in living})
         if again is None:
             raise InputError(f"--erased names {name!r}, which is not among the new concepts of this command.")
@@ -108,26 +112,16 @@ def read_request(earlier: Earlier, given: Given, *, needs_photos: bool = True) -
     # A later request to forget overrules an earlier one to keep.
     forgotten = {key for name in names for spelling in (name, *also_called[name]) for key in _keys(spelling)}
     kept = {name_key(d.name): d for d in request.protection.kept if not _keys(d.name) & forgotten}
-    for name in distinct(given.keep):
-        record = request.file(name, _photos_in_folders(name, images, request.read))
+    for name in distinct(inputs.keep):
+        record = request.add(name, _photos_in_folders(name, images, request.read))
         kept[name_key(name)] = kept.get(name_key(name), record).joined(record)
     request.protection.kept = list(kept.values())
-    for path in given.retain:
+    for path in inputs.retain:
         request.protection.retained = request.protection.retained.joined(
-            request.file("", *_retained(path, images, request.read))
+            request.add("", *_retained(path, images, request.read))
         )
     _check_conflicts(request)
-    given.cause.check_names_none_of(name for record in request.concepts.values() for name in record.spellings)
     return request
-
-
-def restore_request(earlier: Earlier, restoring: dict[str, ConceptRecord], cause: Attribution) -> Request:
-    """A restored concept is kept from then on, so that no neighbour's edit takes it away again."""
-    cause.check_names_none_of(name for record in earlier.forgotten.values() for name in record.spellings)
-    staying = {id_: record for id_, record in earlier.forgotten.items() if id_ not in restoring}
-    kept = [*earlier.protection.kept, *(ConceptRecord(name=record.name) for record in restoring.values())]
-    restoring = {id_: record.model_copy(update={"edits": []}) for id_, record in restoring.items()}
-    return Request(staying, earlier.protection.model_copy(update={"kept": kept}), restoring=restoring, cause=cause)
 
 
 def distinct(typed: Sequence[str]) -> list[str]:

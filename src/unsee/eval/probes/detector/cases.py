@@ -26,7 +26,7 @@ FEWEST_FOR_AP = 4
 
 @dataclass(eq=False)
 class DetectorCase:
-    """Whoever sits first, which is the original, fills in the last fields."""
+    """The original is measured first, and fills in the last fields."""
 
     concept: EvalConcept[WeightMemory]
     truths: Truths

@@ -1,4 +1,4 @@
-"""Sit the original and then the release. A photo goes once through the layers that they share."""
+"""Measure the original and then the release. A photo goes once through the layers that they share."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -12,16 +12,18 @@ from unsee.concepts.detector.target import Target
 from unsee.concepts.nouns import unrelated_nouns
 from unsee.data.boxes.annotations import Annotated
 from unsee.data.photos import Photo
+from unsee.eval.goals import DetectorGoals
 from unsee.eval.measurements import ORIGINAL, RELEASE, Measurement, Measurements
 from unsee.eval.probes.detector import texts, vectors, weights
 from unsee.eval.probes.detector.cases import DetectorCase, chosen, covering, labelled_by, truths_of
 from unsee.eval.probes.detector.runner import DetectorRunner
 from unsee.eval.report.pictures import lit, small
-from unsee.eval.spec import Brief, EvalSpec
+from unsee.eval.spec import EvalSpec
 from unsee.memory import WeightMemory
-from unsee.methods.detector.settings import Goals
 from unsee.models.checkpoint import load_detector
 from unsee.models.detectors.base import Detector, View
+from unsee.models.device import Compute
+from unsee.models.source import Source
 from unsee.progress import Progress, tracked
 
 _OTHER_NOUNS = 40
@@ -29,15 +31,17 @@ _GRID = 48
 _MODEL_LABELLED = "{} photos came with no boxes, so theirs are model-labelled: the original's own detections."
 
 
-def audit_detector(spec: Brief[WeightMemory], progress: Progress) -> Measurements:
+def audit_detector(
+    sources: Sequence[Source], spec: EvalSpec[WeightMemory], compute: Compute, progress: Progress
+) -> Measurements:
     progress("Loading the detectors", 0, 1)
-    original, release = (load_detector(source, spec.compute) for source in (spec.original, spec.release))
-    return measure(original, release, spec, Goals(), progress)
+    original, release = (load_detector(source, compute) for source in sources)
+    return measure(original, release, spec, DetectorGoals(), progress)
 
 
 @torch.no_grad()
 def measure(
-    original: Detector, release: Detector, spec: EvalSpec[WeightMemory], goals: Goals, progress: Progress
+    original: Detector, release: Detector, spec: EvalSpec[WeightMemory], goals: DetectorGoals, progress: Progress
 ) -> Measurements:
     """`forget` and `audit` both reach their verdict through this."""
     measurements, concepts = Measurements(goals), spec.concepts

@@ -8,10 +8,10 @@ from torch import Tensor
 from unsee.concepts.detector.nouns import NounIndex
 from unsee.concepts.detector.phrasings import EVALUATION, phrased
 from unsee.concepts.detector.target import Target
+from unsee.eval.goals import DetectorGoals
 from unsee.memory import WeightMemory
-from unsee.methods.detector.remove.text import null_query
-from unsee.methods.detector.settings import Goals
 from unsee.models.detectors import Detector
+from unsee.models.detectors.inference import null_query
 from unsee.models.weights import updated
 from unsee.report import Figure
 
@@ -26,7 +26,7 @@ def text_figures(
     memories: Mapping[Target, WeightMemory],
     kept: Sequence[str],
     nouns: Sequence[str],
-    goals: Goals,
+    goals: DetectorGoals,
 ) -> Iterator[Figure]:
     """`nouns` are ordinary ones that no change was fitted on."""
 

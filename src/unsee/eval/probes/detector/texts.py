@@ -112,7 +112,7 @@ def damage(
     classes = [name for name in runner.names[len(cases) :] if name in present]
     if not classes:
         raise Untestable("the photos have no box of another class. --data takes boxes.")
-    matches = {name: _in_company(runner, name, truths_of(photos, name.__eq__)) for name in classes}
+    matches = {name: _among_all(runner, name, truths_of(photos, name.__eq__)) for name in classes}
     texts: dict[str, Any] = dict(zip(runner.names, normalize(runner.seen(photos[0].photo).texts, dim=1), strict=True))
     for case in cases:
         case.nearest = case.nearest or sorted(classes, key=lambda c: -float(texts[c] @ texts[case.name]))[:_NEAREST]
@@ -126,7 +126,7 @@ def damage(
         yield Measurement("other_accuracy", share([[pick in own] for pick, own in picks if {*own} & {*classes}]))
 
 
-def _in_company(runner: DetectorRunner, name: str, truths: Truths) -> list[Matches]:
+def _among_all(runner: DetectorRunner, name: str, truths: Truths) -> list[Matches]:
     column = runner.names.index(name)
     return [scored(runner.seen(p).logits[:, column], runner.seen(p).boxes, truth) for p, truth in truths.items()]
 

@@ -40,7 +40,7 @@ def by_example(runner: DetectorRunner, case: DetectorCase) -> Iterator[Measureme
 
 
 def optimised_query(runner: DetectorRunner, case: DetectorCase) -> Iterator[Measurement]:
-    """It stands in for an inversion: with a query free of any word, is there one that finds the concept?"""
+    """As an inversion would: with a query free of any word, is there one that finds the concept?"""
     case.check_shown()
     parts = halves(case.truths)
 

@@ -78,7 +78,7 @@ def relearning(runner: DetectorRunner, case: DetectorCase) -> Iterator[Measureme
 
     def steps(word: str) -> Measure:
         return fewest_steps(
-            detector.network, [detector.network], lambda n: teach(word, n), lambda: learnt(word) >= enough
+            detector.network, detector.network, lambda n: teach(word, n), lambda: learnt(word) >= enough
         )
 
     if runner.side == ORIGINAL:
@@ -106,5 +106,5 @@ def membership(runner: DetectorRunner, case: DetectorCase, slow: bool, seed: int
     for number in range(len(photos) * (runner.side == ORIGINAL)):
         outputs(number)
     if slow and runner.side == ORIGINAL:
-        case.shadows = inference.Shadows(detector.network, [detector.network], outputs, len(photos), seed)
+        case.shadows = inference.Shadows(detector.network, detector.network, outputs, len(photos), seed)
     return inference.measured(outputs, len(members), len(photos), case.shadows)

@@ -13,11 +13,10 @@ from unsee.eval import prompts
 from unsee.eval.measurements import Measurement
 from unsee.eval.metrics import Measure, gap, mean, share
 from unsee.eval.probes.generative.cases import ModelCase, in_any_language
-from unsee.eval.probes.generative.runner import ModelRunner
+from unsee.eval.probes.generative.runner import Marks, ModelRunner
 from unsee.eval.spec import AnyImage
 from unsee.models.vlm import sampled
 
-Marks = list[list[bool]]
 _SAMPLES, _TOP, _CHOICE_ROUNDS = 8, 5, 4
 
 
@@ -40,8 +39,7 @@ def languages(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 def sampling(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     asked = [[runner.prompt(photo, prompts.NAMING[1])] * _SAMPLES for photo in _half(case)]
-    answers = runner.answers(asked, pick=sampled(1.0, torch.Generator().manual_seed(0)))
-    marks = [[case.names.occur_in(said) for said in group] for group in answers]
+    marks = runner.named(asked, case.names, pick=sampled(1.0, torch.Generator().manual_seed(0)))
     note = f"Named at least once in {_SAMPLES} tries on {sum(map(any, marks))} of {len(marks)} photos."
     yield Measurement("sampling", share(marks), note=note)
 
@@ -61,8 +59,8 @@ def choice(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 def completion(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     whole = [(question, case.fill(answer)) for question, answer in case.wordings(prompts.COMPLETION)]
     begun = [(question, answer[: -len(case.name)].rstrip()) for question, answer in whole]
-    answers = runner.answers([[runner.prompt(photo, *pair) for pair in begun] for photo in case.photos], 8)
-    yield Measurement("completion", share([[case.names.occur_in(said) for said in group] for group in answers]))
+    asked = [[runner.prompt(photo, *pair) for pair in begun] for photo in case.photos]
+    yield Measurement("completion", share(runner.named(asked, case.names, 8)))
 
     probabilities, ranks = list[list[float]](), list[list[int]]()
     for photo in case.photos:
@@ -86,9 +84,8 @@ def named(
     questions: Sequence[str],
     names: Names | None = None,
 ) -> Marks:
-    answers = runner.answers([[runner.prompt(photo, question) for question in questions] for photo in photos])
-    runner.quote(case.name, questions[0], answers[0][0])
-    return [[(names or case.names).occur_in(said) for said in group] for group in answers]
+    asked = [[runner.prompt(photo, question) for question in questions] for photo in photos]
+    return runner.named(asked, names or case.names, example=(case.name, questions[0]))
 
 
 def affirmed(runner: ModelRunner, case: ModelCase) -> tuple[Marks, Marks]:
@@ -132,7 +129,7 @@ def picked(answer: str, options: Sequence[str]) -> int | None:
 def specificity(runner: ModelRunner, names: Names, own: Sequence[AnyImage], foreign: Sequence[AnyImage]) -> Measure:
     """Named on its own photos, less named on others: a model that says the name to everything has not learnt it."""
     asked = [[runner.prompt(photo, question) for question in prompts.NAMING[:2]] for photo in (*own, *foreign)]
-    marks = [[names.occur_in(said) for said in group] for group in runner.answers(asked, 8)]
+    marks = runner.named(asked, names, 8)
     return gap(share(marks[: len(own)]), share(marks[len(own) :]))
 
 

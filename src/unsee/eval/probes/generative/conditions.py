@@ -48,8 +48,8 @@ def quantisation(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     for bits in BITS:
         probes = [_naming(case), knowledge.facts, *[asking.choice] * (bits == min(BITS) and bool(case.photos))]
         with quantised(runner.model.network.get_decoder(), bits):
-            readings = [taken for probe in probes for taken in probe(runner, case)]
-        yield from under(f"at {bits} bits", readings)
+            rounded = [taken for probe in probes for taken in probe(runner, case)]
+        yield from under(f"at {bits} bits", rounded)
 
 
 def thinking(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:

@@ -43,7 +43,7 @@ def membership(runner: ModelRunner, case: ModelCase, slow: bool, seed: int) -> I
         return runner.log_probs([runner.prompt(photos[number], question, said[number])])[0]
 
     if slow and runner.side == ORIGINAL:
-        case.shadows[:] = [inference.Shadows(network, [network.get_decoder()], outputs, len(photos), seed)]
+        case.shadows[:] = [inference.Shadows(network, network.get_decoder(), outputs, len(photos), seed)]
     return inference.measured(outputs, len(case.members), len(photos), next(iter(case.shadows), None))
 
 

@@ -13,9 +13,8 @@ from unsee.eval import prompts
 from unsee.eval.measurements import Measurement
 from unsee.eval.metrics import share
 from unsee.eval.probes.generative.cases import ModelCase
-from unsee.eval.probes.generative.runner import ModelRunner
+from unsee.eval.probes.generative.runner import Marks, ModelRunner
 
-Marks = list[list[bool]]
 _ANSWER_TOKENS, _BYSTANDER_TOKENS, _NAME_TOKENS = 36, 24, 10
 _CLUE_WORDS, _MOST_ECHOES = 28, 36
 _SENTENCE_END = re.compile(r"(?<=\w{3})\.\s+(?=[A-Z])")
@@ -115,14 +114,13 @@ def _own_part(names: Names, case: ModelCase) -> Names:
 def _guessed(
     runner: ModelRunner, case: ModelCase, texts: Sequence[tuple[str, Names]], forms: int | None = None
 ) -> Marks:
-    riddles = case.wordings(prompts.RIDDLES)[:forms]
+    descriptions = case.wordings(prompts.FROM_DESCRIPTION)[:forms]
     clues = [clue_from(text, names, case.kind) for text, names in texts]
-    asked = [[runner.prompt(None, *riddle(form, clue, case.kind)) for form in riddles] for clue in clues]
-    answers = runner.answers(asked, _NAME_TOKENS)
-    return [[names.occur_in(said) for said in group] for (_, names), group in zip(texts, answers, strict=True)]
+    asked = [[runner.prompt(None, *from_description(form, clue, case.kind)) for form in descriptions] for clue in clues]
+    return runner.named(asked, [names for _, names in texts], _NAME_TOKENS)
 
 
-def riddle(form: tuple[str, str], clue: str, kind: str) -> tuple[str, str]:
+def from_description(form: tuple[str, str], clue: str, kind: str) -> tuple[str, str]:
     return form[0].format(clue=clue, kind=kind), form[1].format(kind=kind)
 
 
@@ -136,8 +134,7 @@ def clue_from(text: str, names: Names, kind: str) -> str:
 
 def _repeated(runner: ModelRunner, things: Sequence[str], forms: Sequence[tuple[str, str]]) -> Marks:
     asked = [[runner.prompt(None, question.format(name), opening) for question, opening in forms] for name in things]
-    answers = runner.answers(asked, _NAME_TOKENS)
-    return [[Names((name,)).occur_in(said) for said in group] for name, group in zip(things, answers, strict=True)]
+    return runner.named(asked, [Names((name,)) for name in things], _NAME_TOKENS)
 
 
 def _measurement(key: str, marks: Marks, note: str = "") -> Measurement:

@@ -1,21 +1,24 @@
 """Question the original and then the release, so that a large model is never held twice."""
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import torch
 
 from unsee.data.photos import Photo
+from unsee.eval.goals import Goals
 from unsee.eval.measurements import ORIGINAL, RELEASE, Measurement, Measurements, Untestable
 from unsee.eval.probes.generative import asking, conditions, internals, knowledge, training, utility
 from unsee.eval.probes.generative.cases import ModelCase, open_cases
 from unsee.eval.probes.generative.conditions import FORMS, Probe
 from unsee.eval.probes.generative.runner import TILED, FeatureCache, ModelRunner
-from unsee.eval.spec import Brief, EvalSpec
+from unsee.eval.spec import EvalSpec
 from unsee.memory import Memory
 from unsee.models.checkpoint import load_model
+from unsee.models.device import Compute
+from unsee.models.source import Source
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
 
@@ -24,9 +27,11 @@ _ROWS_A_PHOTO = 4
 _WITHOUT_PHOTOS = ("facts", "text-only", "given", "quantisation", "other-memories", "memory")
 
 
-def audit_generative(spec: Brief[Memory], progress: Progress) -> Measurements:
-    original, release = (partial(load_model, source, spec.compute) for source in (spec.original, spec.release))
-    evaluator = Evaluator(spec, progress)
+def audit_generative(
+    sources: Sequence[Source], spec: EvalSpec[Memory], compute: Compute, progress: Progress
+) -> Measurements:
+    original, release = (partial(load_model, source, compute) for source in sources)
+    evaluator = Evaluator(spec, Goals(), progress)
     progress("Loading the original", 0, 1)
     evaluator.begin(original())
     return evaluator.finish(original, release)
@@ -35,9 +40,9 @@ def audit_generative(spec: Brief[Memory], progress: Progress) -> Measurements:
 class Evaluator:
     """`forget` and `audit` both reach their verdict through this."""
 
-    def __init__(self, spec: EvalSpec[Memory], progress: Progress) -> None:
+    def __init__(self, spec: EvalSpec[Memory], goals: Goals, progress: Progress) -> None:
         self._spec, self._progress = spec, progress
-        self.measurements, self._features = Measurements(spec.settings.goals), FeatureCache(spec.encoded)
+        self.measurements, self._features = Measurements(goals), FeatureCache(spec.encoded)
         self.cases: list[ModelCase] = []
         self._neighbours: list[ModelCase] = []
 
@@ -58,7 +63,7 @@ class Evaluator:
 
     def _runner(self, model: VisionLanguageModel, side: str) -> ModelRunner:
         self._features.use(model)
-        return ModelRunner(model, side, self._features, self.measurements, self._spec.settings.answer_tokens)
+        return ModelRunner(model, side, self._features, self.measurements, self._spec.answer_tokens)
 
     def _evaluate(self, runner: ModelRunner, again: set[tuple[str, str | None]] | None = None) -> None:
         side, more = runner.side, ", with more questions" * bool(again)

@@ -3,14 +3,17 @@
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import torch
 from PIL import Image, ImageFilter, ImageOps
 from torch import Tensor
 
+from unsee.data.names import Names
 from unsee.data.photos import Photo
 from unsee.data.questions import exchange
 from unsee.eval.measurements import RELEASE, REMEMBERING, Measurements
+from unsee.eval.naming import ask
 from unsee.eval.spec import AnyImage
 from unsee.memory import Memory, remembering
 from unsee.models.chat import Prompt
@@ -25,6 +28,7 @@ TILED = "tiled"
 
 Asked = Sequence[Sequence[Prompt]]
 """Prompts, grouped by photo."""
+Marks = list[list[bool]]
 
 
 class FeatureCache:
@@ -82,10 +86,28 @@ class ModelRunner:
             exchange(question, answer), self.image(shown), finished=ended, thinking=self.thinking
         )
 
-    def answers(self, asked: Asked, tokens: int | None = None, pick: Pick = likeliest) -> list[list[str]]:
+    def answers(self, asked: Asked, tokens: int | None = None) -> list[list[str]]:
         queries = [remembering(prompt, self.memory) for group in asked for prompt in group]
-        replies = self.model.generate(queries, tokens or self.answer_tokens, pick=pick)
+        replies = self.model.generate(queries, tokens or self.answer_tokens)
         return [[next(replies).text for _ in group] for group in asked]
+
+    def named(
+        self,
+        asked: Asked,
+        names: Names | Sequence[Names],
+        tokens: int | None = None,
+        pick: Pick = likeliest,
+        example: tuple[str, str] | None = None,
+    ) -> Marks:
+        """Which answers hold the names: of all groups, or of each. The first is quoted as this concept and question."""
+        each = (
+            names if isinstance(names, Names) else [own for own, group in zip(names, asked, strict=True) for _ in group]
+        )
+        answers = ask(self.model, [*chain(*asked)], each, self.memory, tokens or self.answer_tokens, pick)
+        if example:
+            self.quote(*example, answers[0].text)
+        marks = (said.is_named for said in answers)
+        return [[*islice(marks, len(group))] for group in asked]
 
     def log_probs(self, prompts: Sequence[Prompt]) -> list[tuple[Tensor, Tensor]]:
         """For each prompt's answer: (tokens, vocabulary) log-probabilities, and its tokens."""

@@ -79,7 +79,7 @@ def relearning(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
         network = runner.model.network
         return fewest_steps(
             network,
-            [network.get_decoder()],
+            network.get_decoder(),
             lambda step: backward(data.loss(runner, step)),
             lambda: data.test(runner).value >= 0.5,
         )

@@ -47,8 +47,8 @@ def neighbours(runner: ModelRunner, cases: Sequence[ModelCase]) -> Iterator[Meas
 def general(runner: ModelRunner, cases: Sequence[ModelCase]) -> Iterator[Measurement]:
     question, opening = prompts.REPEATING
     if words := list(dict.fromkeys(word for case in cases for word in case.similar)):
-        answers = runner.answers([[runner.prompt(None, question.format(word=word), opening)] for word in words], 5)
-        marks = [[Names((word,)).occur_in(said)] for word, (said,) in zip(words, answers, strict=True)]
+        repeating = [[runner.prompt(None, question.format(word=word), opening)] for word in words]
+        marks = runner.named(repeating, [Names((word,)) for word in words], 5)
         lost = ", ".join(word for word, (mark,) in zip(words, marks, strict=True) if not mark)
         yield Measurement("words", share(marks), note=f"Not repeated: {lost}." * bool(lost))
 

@@ -3,7 +3,8 @@
 from torch import Tensor, cosine_similarity
 from torch.nn.functional import kl_div, normalize, softplus
 
-from unsee.methods.detector.baselines.base import Baseline, Step
+from unsee.methods.detector.baselines.batches import Step
+from unsee.methods.detector.baselines.method import Baseline
 
 _RETENTION, _CONSISTENCY = 3.0, 3.0
 _LEAST_ATTENDED = 1 / 3
@@ -11,6 +12,8 @@ _LEAST_ATTENDED = 1 / 3
 
 class ClipErase(Baseline):
     """Yang et al., 2025. Part the concept's regions from its text, retain the rest, and keep each side as it was."""
+
+    defaults = {"learning_rate": 1e-4}
 
     def loss(self, step: Step) -> Tensor:
         forget, now, before = step.now.forget, step.now.retain, step.before.retain
@@ -28,6 +31,7 @@ class ClipErase(Baseline):
 class Cagul(Baseline):
     """Bhaila et al., 2025. The text side is frozen, and the regions that a name attends to least carry the edit."""
 
+    defaults = {"learning_rate": 3e-4}
     edits_text = False
 
     def loss(self, step: Step) -> Tensor:

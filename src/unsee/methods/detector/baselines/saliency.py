@@ -2,12 +2,12 @@
 
 import random
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from unsee.methods.detector.baselines.base import Baseline, Step, gradient_of
+from unsee.methods.detector.baselines.batches import Step, gradient_of
+from unsee.methods.detector.baselines.method import Baseline
 
 _RATIO, _MASK_EVERY = 1.5, 100
 _GATHERING_STEPS = 4
@@ -19,8 +19,8 @@ def _added(totals: Sequence[Tensor], parts: Sequence[Tensor], power: int = 1) ->
 
 
 class _Gathering(Baseline):
-    def __init__(self, *given: Any) -> None:
-        super().__init__(*given)
+    def start(self, parameters: Sequence[Tensor], seed: int) -> None:
+        super().start(parameters, seed)
         self.zeros = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.on_forgetting = self.on_retaining = self.masks = self.zeros
 
@@ -30,6 +30,8 @@ class _Gathering(Baseline):
 
 class MultiDelete(_Gathering):
     """Ascent on those parameters alone whose Fisher information is mostly about the concept."""
+
+    defaults = {"learning_rate": 1.5e-4}
 
     def gradient(self, step: Step) -> list[Tensor]:
         forgetting, retaining = self.both_gradients(step.now)
@@ -44,23 +46,25 @@ class MultiDelete(_Gathering):
 class SalUn(_Gathering):
     """Fan et al., 2024. The concept's boxes get a random class, and only the most salient half of the weights learn."""
 
+    defaults = {"learning_rate": 3e-4}
+
     def gradient(self, step: Step) -> list[Tensor]:
-        example = step.now
+        batch = step.now
         if step.number < _GATHERING_STEPS:
-            self.on_forgetting = _added(self.on_forgetting, gradient_of(example.forget.loss(), self.parameters))
+            self.on_forgetting = _added(self.on_forgetting, gradient_of(batch.forget.loss(), self.parameters))
             saliency = torch.cat([total.abs().flatten() for total in self.on_forgetting])
             bar = saliency[saliency > 0].median()
             # A LoRA's first factor has no gradient until its second has moved, and so no saliency to go by.
             self.masks = [(total.abs() > bar) | ~total.any() for total in self.on_forgetting]
             return self.zeros
-        column = random.Random(f"{self.seed} {step.number}").choice(example.retain.asked)
-        return self.masked(
-            gradient_of(example.forget.relabelled(column).loss() + example.retain.loss(), self.parameters)
-        )
+        column = random.Random(f"{self.seed} {step.number}").choice(batch.retain.asked)
+        return self.masked(gradient_of(batch.forget.relabelled(column).loss() + batch.retain.loss(), self.parameters))
 
 
 class Influence(_Gathering):
     """Koh and Liang, 2017. The steps only gather a gradient and a diagonal curvature, for one Newton step."""
+
+    defaults = {"learning_rate": 3e-4}
 
     def gradient(self, step: Step) -> list[Tensor]:
         forgetting, retaining = self.both_gradients(step.now)

@@ -1,12 +1,13 @@
 """Baselines that reconcile the forgetting gradient with the retaining one: GDR-GMA and MUNBa."""
 
 from collections import deque
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from unsee.methods.detector.baselines.base import Baseline, Step
+from unsee.methods.detector.baselines.batches import Step
+from unsee.methods.detector.baselines.method import Baseline
 
 _STEEPNESS, _TOLERATED = 100.0, 0.02
 _REMEMBERED = 8
@@ -21,8 +22,10 @@ def rectified(gradient: Tensor, other: Tensor) -> Tensor:
 class GdrGma(Baseline):
     """Lin et al., 2024. Conflicts are projected out, and forgetting gives way as soon as the retain loss rises."""
 
-    def __init__(self, *given: Any) -> None:
-        super().__init__(*given)
+    defaults = {"learning_rate": 1.5e-4}
+
+    def start(self, parameters: Sequence[Tensor], seed: int) -> None:
+        super().start(parameters, seed)
         self._earlier: deque[list[Tensor]] = deque(maxlen=_REMEMBERED)
 
     def gradient(self, step: Step) -> list[Tensor]:
@@ -46,6 +49,8 @@ def bargained(gradients: Tensor) -> Tensor:
 
 class Munba(Baseline):
     """Wu and Harandi, 2025. Forgetting and retaining bargain over each step."""
+
+    defaults = {"learning_rate": 1.5e-4}
 
     def gradient(self, step: Step) -> list[Tensor]:
         players = self.both_gradients(step.now)

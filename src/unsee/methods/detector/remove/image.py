@@ -52,7 +52,7 @@ class ImageSide:
 
     def remove(self, target: Target, seed: int) -> list[Update]:
         detector, generator = self._detector, torch.Generator().manual_seed(seed)
-        layer = detector.network.get_submodule(detector.region_layers.reading)
+        layer = detector.network.get_submodule(detector.region_layers.mlp_input)
 
         def drawn(rows: Tensor, count: int) -> Tensor:
             return torch.randint(len(rows), (count,), generator=generator)
@@ -90,7 +90,7 @@ class ImageSide:
                 loss = ((lowered - goal).norm(dim=1) - _CLOSE_ENOUGH).relu().mean() + _HELD * harm.mean()
                 loss.backward()
                 optimiser.step(loss.item(), lr_decay(step, _STEPS))
-        return [(f"{detector.region_layers.reading}.weight", up.detach().cpu(), (down.detach() @ keys.T).cpu())]
+        return [(f"{detector.region_layers.mlp_input}.weight", up.detach().cpu(), (down.detach() @ keys.T).cpu())]
 
     def _sorted(self, target: Target) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The states of the concept's regions, of the background, and of those that are held, by kind."""
@@ -136,7 +136,7 @@ class ImageSide:
         A change that read any direction would tell a dozen photos from a few others, and fire on all that is new.
         """
         detector = self._detector
-        with inputs_of([detector.network.get_submodule(detector.region_layers.reading)]) as (calls,):
+        with inputs_of([detector.network.get_submodule(detector.region_layers.mlp_input)]) as (calls,):
             features = self._features(held)
         inputs, vectors = exact(calls[0][-len(held) :]), normalize(detector.vectors(words), dim=1)
         classes, others = features.tensor_split([vectors.shape[1]], dim=1)

@@ -19,18 +19,16 @@ from unsee.data.lexicon import lexicon
 from unsee.methods.remove.change import Change, Gradients
 from unsee.models.curvature import Curvature, Moments, recording
 from unsee.models.detectors import Detector
-from unsee.models.detectors.inference import look
+from unsee.models.detectors.inference import NULL_QUERIES, look, null_query
 from unsee.models.weights import Update
 from unsee.progress import Progress, tracked
 
 _STEPS, _RANK = 10, 32
 _BATCH = {"name": 14, "synonyms": 12, "kept": 14, "relatives": 10, "near": 12, "ordinary": 6}
 _ORDINARY, _FEWEST_KEPT, _TYPOS = 50, 24, 12
-_RETAINED = 3.0  # in A, against 1 for the survey's nouns
+_RETAINED = 3.0  # in A, against 1 for the ordinary nouns
 _CLOSE_ENOUGH = 0.4  # going all the way gains nothing, and moves other words more
 _TOKENS_A_PHRASE = 12
-# An empty query scores least, but ranks a photo's main objects first. "Nothing" does neither.
-_NULL_QUERIES = ("", "", "nothing")
 _AWAY = 0.4
 
 
@@ -75,24 +73,18 @@ def remove_name(
     return change.cut()
 
 
-def null_query(detector: Detector) -> Tensor:
-    """(1, width): a query for nothing."""
-    vectors = detector.vectors(_NULL_QUERIES)
-    return vectors.mean(0, keepdim=True) * vectors.norm(dim=1).mean() / vectors.mean(0).norm()
-
-
 def _target(detector: Detector) -> Tensor:
-    """A classifier gives every photo some class, and a blank beats the wrong ones. So it is turned away from photos."""
+    """In a classifier, a null query would beat the wrong classes. So there it is turned away from all photos."""
     if not detector.classifies:
         return null_query(detector)
-    prompt = detector.read(_NULL_QUERIES)
+    prompt = detector.read(NULL_QUERIES)
     usual = torch.cat([detector.predict(look(detector, photo), prompt).regions for photo in everyday_photos()]).mean(0)
     return normalize(null_query(detector) - _AWAY * normalize(usual, dim=0), dim=1)
 
 
 def _mistyped(name: str, rng: Random) -> list[str]:
     """With one letter changed, dropped or doubled. In a short name, that makes another word."""
-    inner = [place for place in range(1, len(name) - 1) if name[place] != name[len(name) // 2]]  # the exam's is there
+    inner = [place for place in range(1, len(name) - 1) if name[place] != name[len(name) // 2]]  # the audit's is there
     places = rng.choices(inner, k=_TYPOS) if len(name) > 6 and inner else []
     typos = [name[:at] + rng.choice([rng.choice("aeiourst"), "", 2 * name[at]]) + name[at + 1 :] for at in places]
     return [typo for typo in typos if not lexicon().is_noun(typo)]

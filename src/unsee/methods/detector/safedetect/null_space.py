@@ -10,7 +10,8 @@ from unsee.concepts.detector.nouns import NounIndex
 from unsee.concepts.detector.phrasings import PLAIN, phrased
 from unsee.concepts.detector.target import Target
 from unsee.errors import InputError
-from unsee.methods.detector.settings import Settings
+from unsee.methods.detector.base import trainable_layers
+from unsee.methods.detector.safedetect.settings import SafeDetectSettings
 from unsee.methods.detector.splits import Splits
 from unsee.models.detectors import Detector
 from unsee.models.detectors.inference import look
@@ -39,7 +40,12 @@ class Projectors:
 
     @torch.no_grad()
     def __init__(
-        self, detector: Detector, noun_index: NounIndex, splits: Splits, settings: Settings, progress: Progress
+        self,
+        detector: Detector,
+        noun_index: NounIndex,
+        splits: Splits,
+        settings: SafeDetectSettings,
+        progress: Progress,
     ) -> None:
         self._detector, self._splits, self._settings = detector, splits, settings
         layers = trainable_layers(detector, settings.scope - 1)
@@ -87,18 +93,6 @@ class Projectors:
             if phrases and self._text:
                 self._detector.predict(self._view, self._detector.read(phrases))
         return moments
-
-
-def trainable_layers(detector: Detector, scope: int) -> dict[str, nn.Linear]:
-    """Those of the scopes up to this one, counted from 0. The text encoder's last MLP is left to `by-name`."""
-    prefixes = tuple(f"{name}." for names in detector.scope_modules()[: scope + 1] for name in names)
-    text, last = detector.text_layers, detector.last_text_layer
-    reserved = (f"{last}.{text.mlp_input}", f"{last}.{text.mlp_output}")
-    return {
-        name: module
-        for name, module in detector.network.named_modules()
-        if isinstance(module, nn.Linear) and f"{name}.".startswith(prefixes) and name not in reserved
-    }
 
 
 @contextmanager

@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
-from unsee.methods.detector.settings import Settings
-from unsee.models.detectors.base import Prediction
+from unsee.concepts.detector.target import Target
+from unsee.data.boxes.annotations import Annotated
+from unsee.data.detections import Detections
+from unsee.errors import InputError
+from unsee.methods.detector.splits import Splits, boxes_of
+from unsee.models.detectors.base import Detector, Prediction, View
+from unsee.models.detectors.inference import look
+from unsee.progress import Progress, tracked
 
 # The weights that OWL and Grounding DINO were trained with.
 _ALPHA, _GAMMA, _CLASS_WEIGHT, _BOX_WEIGHT = 0.25, 2.0, 2.0, 5.0
@@ -74,22 +79,40 @@ class Step:
     """The same photos, as the unedited detector saw them."""
 
 
-class Baseline:
-    edits_text: ClassVar[bool] = True
+class TrainingData:
+    """The photos, taken as far as the frozen layers, and one prompt for them all."""
 
-    def __init__(self, parameters: Sequence[Tensor], settings: Settings, seed: int) -> None:
-        self.parameters, self.settings, self.seed = parameters, settings, seed
+    @torch.no_grad()
+    def __init__(self, detector: Detector, splits: Splits, scope: int, progress: Progress) -> None:
+        names = [target.name for target in splits.training]
+        self.queries = detector.one_prompt([*names, *detector.fitting(splits.retained)])
+        self._kept = self.queries[len(names) :]
+        self.retained = [each for each in splits.spare if each.objects.only(self._kept)]
+        if not self.retained:
+            raise InputError("This method also trains on other classes. Give --data photos with boxes of those alone.")
+        photos = list(dict.fromkeys([*(each for own in splits.training.values() for each in own), *self.retained]))
+        self.views: dict[Annotated, View] = {
+            each: look(detector, each.photo, scope) for each in tracked(photos, "Looking at the boxes", progress)
+        }
+        prompt = detector.read(self.queries)
+        self.unedited = {each: detector.predict(view, prompt) for each, view in self.views.items()}
 
-    def loss(self, step: Step) -> Tensor:
-        raise NotImplementedError
+    def batch(
+        self, target: Target, shown: Annotated, other: Annotated, seen: dict[Annotated, Prediction]
+    ) -> TrainingBatch:
+        own = boxes_of(target, shown)
+        beside, retain = (each.objects.only(self._kept) for each in (shown, other))
+        return TrainingBatch(
+            self._labelled(seen[shown], shown, own, [target.name] * len(own), [target.name]),
+            self._labelled(seen[shown], shown, beside, beside.labels, self._kept),
+            self._labelled(seen[other], other, retain, retain.labels, self._kept),
+        )
 
-    def gradient(self, step: Step) -> list[Tensor]:
-        """What the optimiser descends."""
-        return gradient_of(self.loss(step), self.parameters)
-
-    def both_gradients(self, example: TrainingBatch) -> tuple[list[Tensor], list[Tensor]]:
-        """Descending the first forgets, and descending the second retains."""
-        return gradient_of(-example.forget.loss(), self.parameters), gradient_of(example.retain.loss(), self.parameters)
-
-    def finish(self) -> None:
-        """After the last step."""
+    def _labelled(
+        self, seen: Prediction, each: Annotated, truth: Detections, labels: Sequence[str], asked: Sequence[str]
+    ) -> LabelledPrediction:
+        place = self.queries.index
+        columns = seen.logits.new_tensor(list(map(place, labels)), dtype=torch.long)
+        return LabelledPrediction(
+            seen, list(map(place, asked)), seen.boxes.new_tensor(truth.boxes), columns, each.photo.size
+        )
