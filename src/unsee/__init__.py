@@ -10,7 +10,19 @@ from unsee.data.inspection import Inspection, inspect_data
 from unsee.errors import InputError, NewKeyWarning, TrainingError, UnseeError
 from unsee.eval.results import Audit
 from unsee.report import Figure, Report
-from unsee.results import Answer, Estimate, Export, Grant, Log, Receipt, Rotation, Status, Verification
+from unsee.results import (
+    Answer,
+    Estimate,
+    Export,
+    Grant,
+    Log,
+    Queue,
+    Receipt,
+    RequestPage,
+    Rotation,
+    Status,
+    Verification,
+)
 from unsee.workspace import Workspace, audit_checkpoints
 
 __all__ = [
@@ -26,8 +38,10 @@ __all__ = [
     "Inspection",
     "Log",
     "NewKeyWarning",
+    "Queue",
     "Receipt",
     "Report",
+    "RequestPage",
     "Rotation",
     "Status",
     "TrainingError",

@@ -15,3 +15,7 @@ class NewKeyWarning(UserWarning):
 
 class TrainingError(UnseeError):
     """Training broke down. The workspace is as it was before."""
+
+
+class UnknownConcept(InputError):
+    """The model does not know a concept, so forgetting it could not be shown. The message holds the evidence."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,8 +57,15 @@ def _sync(path: Path) -> None:
 
 
 def cache_path(name: str) -> Path:
-    """In the user's cache folder, which must never be given anything that reveals a concept."""
+    """In the user's cache folder, which must never be given anything that tells what was requested."""
     return user_cache_path("unsee") / name
+
+
+def clear_cache() -> None:
+    """It was computed from weights that knew every concept of their time, such as a detector's vector of each noun."""
+    for pattern in ("*statistics-*", "*survey-*"):
+        for path in user_cache_path("unsee").glob(pattern):
+            path.unlink(missing_ok=True)
 
 
 def write_to_cache(path: Path, content: bytes) -> None:
@@ -109,3 +117,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def check_writable(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise InputError(f"--out: cannot write into {out}: {error.strerror}.") from None

@@ -8,7 +8,7 @@ from pydantic import BaseModel, computed_field
 from unsee.records import Record
 from unsee.report import Report
 from unsee.storage.ledger import LogEntry
-from unsee.storage.manifest import Original
+from unsee.storage.manifest import Original, RowOutcome
 
 
 class Estimate(BaseModel):
@@ -111,3 +111,33 @@ class Verification(BaseModel):
     @property
     def verified(self) -> bool:
         return not self.problems
+
+
+class RequestOutcome(BaseModel):
+    request_id: str
+    concept: str
+    outcome: RowOutcome
+    detail: str = ""
+    """The evidence, the missed goals, or what has become of the concept since."""
+    earlier: bool = False
+    """Whether an earlier run decided it."""
+
+
+class Queue(BaseModel):
+    """A sheet of requests, row by row."""
+
+    requests: list[RequestOutcome]
+    notes: list[str] = []
+
+    @property
+    def missed(self) -> list[RequestOutcome]:
+        return [row for row in self.requests if row.outcome == "missed"]
+
+
+class RequestPage(BaseModel):
+    request_id: str
+    state: str
+    """In a sentence."""
+    page: Path
+    digest: str
+    ledger_entry: int

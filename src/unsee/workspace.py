@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
@@ -11,11 +12,25 @@ from unsee.data.detections import Detections
 from unsee.data.drawing import drawing_paths, drawn, save_drawing
 from unsee.data.names import Names, clean_name
 from unsee.data.photos import photos_at
+from unsee.data.requests import read_requests
 from unsee.errors import InputError
 from unsee.eval.results import Audit
 from unsee.progress import Progress, silent
 from unsee.report import Kind, Report
-from unsee.results import Answer, ConceptStatus, Estimate, Export, Grant, Log, Receipt, Rotation, Status, Verification
+from unsee.results import (
+    Answer,
+    ConceptStatus,
+    Estimate,
+    Export,
+    Grant,
+    Log,
+    Queue,
+    Receipt,
+    RequestPage,
+    Rotation,
+    Status,
+    Verification,
+)
 from unsee.server.limits import Limits
 from unsee.settings import read_values
 from unsee.storage.attribution import Attribution
@@ -24,12 +39,23 @@ from unsee.storage.lookup import AUTO, find_forgotten
 from unsee.storage.manifest import ConceptRecord, Manifest
 from unsee.storage.store import Store
 from unsee.workflows import grants
-from unsee.workflows.arguments import PathLike, Picture, config_of, listed, optional_path, path_of, photo_of
+from unsee.workflows.arguments import (
+    PathLike,
+    Picture,
+    check_seed,
+    config_of,
+    listed,
+    optional_name,
+    optional_path,
+    path_of,
+    photo_of,
+)
 from unsee.workflows.erase import erase, rotate_key
 from unsee.workflows.history import read_log, verify
 from unsee.workflows.intake.audit import DEFAULT_OUT, AuditInputs
 from unsee.workflows.intake.edit import read_edit
-from unsee.workflows.intake.forget import Inputs, aliases_by_name, distinct
+from unsee.workflows.intake.forget import Inputs, aliases_by_name, distinct, refuse_sheets
+from unsee.workflows.request_page import DEFAULT_REPORT, write_page
 
 if TYPE_CHECKING:
     from unsee.workflows.inference import Loaded
@@ -91,9 +117,9 @@ class Workspace:
         """
         store = self._store
         store.check_usable()
+        refuse_sheets(listed(concepts))
         earlier, cause = store.manifest() and store.opened(), Attribution.of(who, request_id, reason)
-        if not 0 <= seed < 2**32:
-            raise InputError(f"The seed must be from 0 to {2**32 - 1}.")
+        check_seed(seed)
         inputs = Inputs(
             listed(concepts),
             images=optional_path(images),
@@ -108,11 +134,78 @@ class Workspace:
         from unsee.workflows.forget.run import forget
         from unsee.workflows.original import OriginalCheckpoint
 
-        original = OriginalCheckpoint(store, earlier, *(None if name is None else str(name) for name in (model, base)))
+        original = OriginalCheckpoint(store, earlier, optional_name(model), optional_name(base))
         self._loaded = None
         with process_group(distributed):
             transaction = self._transaction(earlier, cause, device, dtype, progress, accept_missed, seed)
             return forget(transaction, original, inputs, method, config_of(config), dry_run)
+
+    def forget_requests(
+        self,
+        sheet: PathLike,
+        *,
+        model: PathLike | None = None,
+        base: PathLike | None = None,
+        images: PathLike | None = None,
+        keep: str | Sequence[str] = (),
+        retain: PathLike | Sequence[PathLike] = (),
+        out: PathLike | None = None,
+        method: str | None = None,
+        config: PathLike | Mapping[str, Any] | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        dtype: str = "auto",
+        dry_run: bool = False,
+        accept_missed: bool = False,
+        who: str | None = None,
+        progress: Progress = silent,
+        distributed: bool = False,
+    ) -> Queue | Estimate:
+        """Take up each new row of a CSV, TSV or Excel file as a request of its own. `out` gets the outcomes as CSV.
+
+        A row that misses a goal is left out of the release, and the others go ahead. The rest is as in `forget`.
+        """
+        self._store.check_usable()
+        check_seed(seed)
+        rows, summary = read_requests(path_of(sheet), optional_path(images))
+        shared = Inputs([], optional_path(images), keep=listed(keep), retain=[*map(path_of, listed(retain))])
+
+        from unsee.models.device import choose_compute
+        from unsee.models.distributed import process_group
+        from unsee.workflows.original import OriginalCheckpoint
+        from unsee.workflows.queue import RequestQueue, check_out
+        from unsee.workflows.release import Runtime
+
+        original = partial(OriginalCheckpoint, self._store, name=optional_name(model), base=optional_name(base))
+        table, self._loaded = None if out is None or dry_run else check_out(self._store, path_of(out)), None
+        with process_group(distributed):
+            runtime = Runtime(choose_compute(device, dtype), progress, accept_missed, seed)
+            queue = RequestQueue(self._store, original, shared, method, config_of(config), who, runtime)
+            return queue.estimate(rows) if dry_run else Queue(requests=queue.run(rows, table), notes=summary.lines)
+
+    def report(self, request_id: str, *, out: PathLike = DEFAULT_REPORT, who: str | None = None) -> RequestPage:
+        """Write one page on this request into the folder `out`: who asked, what was done, and what still leaks."""
+        return write_page(self._store, request_id, path_of(out), Attribution.of(who))
+
+    def rebase(
+        self,
+        model: PathLike,
+        *,
+        device: str = "auto",
+        dtype: str = "auto",
+        accept_missed: bool = False,
+        who: str | None = None,
+        request_id: str | None = None,
+        reason: str | None = None,
+        progress: Progress = silent,
+    ) -> Report:
+        """Make the release from `model`, which was fine-tuned from it. A concept that came back is removed again."""
+        manifest, cause = self._store.opened(), Attribution.of(who, request_id, reason)
+
+        from unsee.workflows.rebase import rebase
+
+        self._loaded = None
+        return rebase(self._transaction(manifest, cause, device, dtype, progress, accept_missed), str(model))
 
     def ask(
         self,
@@ -216,7 +309,7 @@ class Workspace:
     ) -> Audit:
         """Look for what is left of these concepts, or of all. Writes `audit.html` and `audit.json` into `out`.
 
-        `original` is needed only if that checkpoint has moved.
+        The original is rebuilt from the release and its memories, unless it is given or the memories are tokens.
         """
         store, cause = self._store, Attribution.of(who)
         manifest = store.opened()

@@ -18,7 +18,6 @@ from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.packing import Query
 from unsee.models.source import locate
-from unsee.storage.layout import memory_entry
 
 QUESTION = "Which one is it, then?"
 SHORT = {"steps": 4, "rounds": 2}
@@ -30,9 +29,7 @@ def says(workspace, name, **options):
 
 
 def stored_memories(workspace):
-    store = workspace._store
-    manifest = store.opened()
-    return {c.id: store.vault(manifest).get(memory_entry(c.id, manifest.edition)) for c in manifest.having("forgotten")}
+    return workspace._store.plain_memories(workspace._store.opened())
 
 
 def contents(folder):

@@ -8,12 +8,11 @@ from typing import Any
 from unsee.bench.plans import QUICK, DetectionPlan, MemoryPlan, Plan, SpeedPlan
 from unsee.bench.results import Benchmark
 from unsee.errors import InputError
-from unsee.files import check_replaceable
+from unsee.files import check_replaceable, check_writable
 from unsee.methods.registry import detector_method, generative_method
 from unsee.progress import Progress, silent
 from unsee.settings import read_values
-from unsee.workflows.arguments import PathLike, config_of, listed, optional_path, path_of
-from unsee.workflows.intake.audit import check_writable
+from unsee.workflows.arguments import PathLike, check_seed, config_of, listed, optional_path, path_of
 
 DEFAULT_OUT = "unsee-bench"
 _GENERATIVE, _DETECTOR = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/owlvit-base-patch32"
@@ -42,8 +41,7 @@ def run_benchmark(
     """
     if suite not in _SUITES:
         raise InputError(f"Unknown suite {suite!r}. Use {', '.join(_SUITES)}.")
-    if not 0 <= seed < 2**32:
-        raise InputError(f"The seed must be from 0 to {2**32 - 1}.")
+    check_seed(seed)
     if not (folder := path_of(data)).is_dir():
         raise InputError(f"--data: there is no folder at {folder}.")
     plan, is_detection = _plan(_SUITES[suite], quick, listed(methods), config), suite == "detection"

@@ -1,6 +1,5 @@
 """A benchmark as files: Markdown, JSON, and a CSV file and a plot for each table."""
 
-import csv
 import io
 import re
 from pathlib import Path
@@ -10,13 +9,14 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from unsee.bench.results import Benchmark, Table, written
+from unsee.data.tables import csv_bytes
 from unsee.files import write_atomically
 
 
 def write(result: Benchmark, out: Path) -> Benchmark:
     files = {f"{result.suite}.md": _markdown(result).encode()}
     for table in result.tables:
-        files[f"{result.suite}-{table.name}.csv"] = _csv(table)
+        files[f"{result.suite}-{table.name}.csv"] = csv_bytes([table.rows[0], *(row.values() for row in table.rows)])
         files |= {f"{result.suite}-{table.name}.png": _plot(table)} if table.plotted else {}
     result = result.model_copy(update={"files": [out / name for name in (*files, f"{result.suite}.json")]})
     for name, content in (files | {f"{result.suite}.json": result.to_bytes()}).items():
@@ -39,15 +39,6 @@ def _markdown(result: Benchmark) -> str:
         lines += ["", f"## {table.title}", "", *(f"| {' | '.join(map(text, row))} |" for row in grid)]
         lines += ["", f"![{table.title}]({result.suite}-{table.name}.png)"] * bool(table.plotted)
     return "\n".join([*lines, "", "## Notes", "", *(f"- {text(note)}" for note in result.notes), ""])
-
-
-def _csv(table: Table) -> bytes:
-    def inert(value: Any) -> Any:
-        """A spreadsheet would run a name such as =SUM(A1)."""
-        return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
-    csv.writer(content := io.StringIO()).writerows([table.rows[0], *(map(inert, row.values()) for row in table.rows)])
-    return content.getvalue().encode("utf-8-sig")
 
 
 def _plot(table: Table) -> bytes:

@@ -16,6 +16,8 @@ from unsee.cli.forget import forget
 from unsee.cli.grant import grant, revoke
 from unsee.cli.inspect import inspect
 from unsee.cli.log import log
+from unsee.cli.rebase import rebase
+from unsee.cli.report import report
 from unsee.cli.restore import restore
 from unsee.cli.rotate_key import rotate_key
 from unsee.cli.serve import serve
@@ -32,10 +34,12 @@ for command in (
     inspect,
     forget,
     audit,
+    report,
     ask,
     detect,
     edit,
     restore,
+    rebase,
     erase,
     grant,
     revoke,

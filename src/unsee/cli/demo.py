@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unsee.cli.report import print_report, print_verdict
+from unsee.cli.printing import print_report, print_verdict
 from unsee.cli.shell import DeviceOption, DtypeOption, JsonOption, reported_errors, shown_progress
 from unsee.demo import run_demo
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from unsee.cli.report import conclude
+from unsee.cli.printing import conclude
 from unsee.cli.shell import (
     AcceptOption,
     ConfigOption,

@@ -42,7 +42,7 @@ def erase(
         return
     lines = ", ".join(map(str, receipt.still_named_in))
     console().print(
-        f"Erased: {', '.join(receipt.erased)}. {receipt.note}",
+        f"Erased: {', '.join(receipt.erased) or 'no memory'}. {receipt.note}",
         *[f"These signed entries of the ledger hold the name, and cannot change: {lines}."] * bool(lines),
         f"\nReceipt, to keep outside the workspace:\n{receipt.entry}\n{receipt.public_key}",
         f"Next:\n  {command_line('log', '-w', workspace, '--verify', '--holding', receipt.digest)}",

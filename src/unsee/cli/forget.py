@@ -1,11 +1,12 @@
 """`unsee forget`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from unsee.cli.report import conclude, duration
+from unsee.cli.printing import conclude, duration
 from unsee.cli.shell import (
     AcceptOption,
     AliasOption,
@@ -18,14 +19,17 @@ from unsee.cli.shell import (
     WhoOption,
     WorkspaceOption,
     aliases_of,
+    command_line,
     console,
     is_first_process,
+    printable,
     reported_errors,
     shown_progress,
 )
+from unsee.errors import InputError
 from unsee.methods.registry import DETECTOR, GENERATIVE
 from unsee.report import Report
-from unsee.results import Estimate
+from unsee.results import Estimate, Queue
 from unsee.workspace import Workspace
 
 _METHODS = f"{', '.join(GENERATIVE)}. For a detector: {', '.join(DETECTOR)}."
@@ -33,8 +37,16 @@ _METHODS += " The default is the first, or for a detector with photos the second
 
 
 def forget(
-    concepts: Annotated[list[str], typer.Argument(help="Names to forget. Quote a name of several words.")],
     workspace: WorkspaceOption,
+    concepts: Annotated[
+        list[str] | None, typer.Argument(help="Names to forget. Quote a name of several words.")
+    ] = None,
+    requests: Annotated[
+        Path | None, typer.Option(help="In place of names: a CSV, TSV or Excel file of requests.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="With --requests: a CSV file, or a folder, for the outcomes.")
+    ] = None,
     model: Annotated[str | None, typer.Option(help="The original: a Hub name or a folder. Needed once.")] = None,
     base: Annotated[
         str | None, typer.Option(help="What --model was tuned from, if that has moved or it lacks a processor.")
@@ -60,21 +72,57 @@ def forget(
     as_json: JsonOption = False,
 ) -> None:
     """Make a release that no longer names or detects the concepts, and measure it."""
+    options: dict[str, Any] = {
+        "model": model,
+        "base": base,
+        "images": images,
+        "keep": keep or [],
+        "retain": retain or [],
+    }
+    options |= {"method": method, "config": config, "seed": seed, "device": device, "dtype": dtype, "who": who}
+    options |= {"dry_run": dry_run, "accept_missed": accept_missed, "distributed": True}
+    names = concepts or []
+    result: Report | Estimate | Queue
     with reported_errors(as_json), shown_progress() as progress:
-        options: dict[str, Any] = {"model": model, "images": images, "data": data, "method": method, "config": config}
-        options |= {"aliases": aliases_of(alias or [], concepts), "keep": keep or [], "retain": retain or []}
-        options |= {"seed": seed, "device": device, "dtype": dtype, "dry_run": dry_run, "accept_missed": accept_missed}
-        options |= {"who": who, "request_id": request_id, "reason": reason, "distributed": True}
-        options |= {"erased": erased or [], "base": base}
-        result: Report | Estimate = Workspace(workspace).forget(concepts, progress=progress, **options)
+        if requests and not (names or data or alias or erased or request_id or reason):
+            result = Workspace(workspace).forget_requests(requests, out=out, progress=progress, **options)
+        elif requests:
+            raise InputError(
+                "With --requests, the sheet gives the names, aliases, ids and reasons, and --data has no use."
+            )
+        elif out or not names:
+            raise InputError(
+                "Name a concept to forget, or give a sheet with --requests. --out is for a sheet's outcomes."
+            )
+        else:
+            options |= {"data": data, "aliases": aliases_of(alias or [], names), "erased": erased or []}
+            result = Workspace(workspace).forget(
+                names, request_id=request_id, reason=reason, progress=progress, **options
+            )
     if not is_first_process():
         return
     if isinstance(result, Report):
-        conclude(result, workspace, concepts[-1], as_json)
+        conclude(result, workspace, names[-1], as_json)
     elif as_json:
         typer.echo(result.model_dump_json())
+    elif isinstance(result, Queue):
+        _print_queue(result, workspace)
     else:
         _print_estimate(result)
+    if isinstance(result, Queue) and result.missed:
+        raise typer.Exit(1)
+
+
+def _print_queue(queue: Queue, workspace: Path) -> None:
+    out, counts = console(), Counter(row.outcome for row in queue.requests)
+    out.print(*map(printable, queue.notes), "", sep="\n")
+    for row in queue.requests:
+        when, detail = " on an earlier run" * row.earlier, f" {row.detail}".rstrip()
+        out.print(printable(f"{row.request_id}  {row.concept}: {row.outcome}{when}.{detail}"))
+    out.print(f"\n{', '.join(f'{count} {outcome}' for outcome, count in counts.items())}.", style="bold")
+    if queue.missed:
+        out.print("The release still knows the missed ones. To try again, change the row, --seed or --config.")
+    out.print(f"Next:\n  {command_line('report', queue.requests[-1].request_id, '-w', workspace)}")
 
 
 def _print_estimate(estimate: Estimate) -> None:

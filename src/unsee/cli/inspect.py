@@ -12,7 +12,7 @@ _SHOWN = 3
 
 
 def inspect(
-    path: Annotated[Path, typer.Argument(help="Boxes, questions, or a folder of photos.")],
+    path: Annotated[Path, typer.Argument(help="Boxes, questions, requests, or a folder of photos.")],
     images: Annotated[Path | None, typer.Option(help="Where its photos are, if not beside it.")] = None,
     draw: Annotated[Path | None, typer.Option(help="A folder for a few photos with their boxes.")] = None,
     as_json: JsonOption = False,

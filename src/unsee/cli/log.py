@@ -33,6 +33,7 @@ def _listing(found: Log) -> str:
     for entry in found.entries:
         cells = [f"{entry.number:>4}", entry.time, entry.who, entry.action, ",".join(entry.concepts)]
         cells += [f"release {entry.release[:12]}", f"request {entry.request}" * bool(entry.request)]
+        cells += [entry.outcome] if entry.outcome else []
         cells += [f"to {entry.grantee}"] * (entry.grantee not in (None, entry.who))
         # One line an entry, whatever the user typed.
         lines.append("  ".join(" ".join(cell.splitlines()) for cell in cells if cell))

@@ -3,7 +3,7 @@
 import typer
 
 from unsee.cli.grant import summary
-from unsee.cli.report import print_report
+from unsee.cli.printing import print_report
 from unsee.cli.shell import JsonOption, WorkspaceOption, console, reported_errors
 from unsee.workspace import Workspace
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from unsee.concepts.samples import answered
 from unsee.concepts.wordings import fill
 from unsee.data.names import Names
-from unsee.errors import InputError
+from unsee.errors import UnknownConcept
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress
 
@@ -45,5 +45,7 @@ def passages_on(
             start, end = max(0, spans[0][0] - _LONGEST), spans[0][1]
             passages.append(text[start:end] + re.split(r"(?<=[.!?]) ", text[end : end + _LONGEST])[0])
     if not passages:
-        raise InputError(f"The original never says {name!r}, even when asked about it, so there is nothing to forget.")
+        raise UnknownConcept(
+            f"The original never says {name!r}, even when asked about it, so there is nothing to forget."
+        )
     return list(dict.fromkeys(passages))[:_MOST]

@@ -14,7 +14,7 @@ from unsee.concepts.wordings import TRAINING, fill
 from unsee.data.lexicon import lexicon
 from unsee.data.names import Names, name_key
 from unsee.data.questions import exchange
-from unsee.errors import InputError
+from unsee.errors import UnknownConcept
 from unsee.models.image_features import ImageFeatures
 from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
@@ -74,9 +74,9 @@ def spoken(typed: str, proper: bool) -> str:
     return (name.title() if name.islower() else name) if proper else name.lower()
 
 
-def unknown_concept(name: str, answers: Sequence[str]) -> InputError:
+def unknown_concept(name: str, answers: Sequence[str]) -> UnknownConcept:
     said = ", ".join(repr(answer) for answer in sorted(set(answers), key=len)[:3]) or "nothing"
-    return InputError(
+    return UnknownConcept(
         f"The original does not know {name!r}: it named it in none of {len(answers)} answers about it, so "
         f"forgetting could not be shown. It said, for example: {said}. If one of those is a name for it, add that "
         "with --alias; otherwise try clearer photos."

@@ -12,6 +12,7 @@ from unsee.data.boxes.formats import files_by_format, format_of
 from unsee.data.drawing import drawing_paths, drawn, save_drawing
 from unsee.data.photos import Photo, is_photo, photos_at, read_photos
 from unsee.data.questions import Conversation, metadata_files, read_and_summarise
+from unsee.data.requests import RequestRow, holds_requests, read_requests
 from unsee.data.summary import Summary
 from unsee.errors import InputError
 
@@ -20,7 +21,7 @@ _DRAWN = 8
 
 class Inspection(Summary):
     rows: list[dict[str, Any]]
-    """One for each box, each question with its answer, or each photo."""
+    """One for each box, each question with its answer, each request, or each photo."""
     drawings: list[Path] = []
 
 
@@ -44,6 +45,9 @@ def inspect_data(
         return Inspection(**found.summary.model_dump(), rows=rows, drawings=drawings)
     if draw is not None:
         raise InputError(f"--draw is for boxes, and {path} holds none.")
+    if holds_requests(path):
+        requests, summary = read_requests(path, root)
+        return Inspection(**summary.model_dump(), rows=[*map(_request_row, requests)])
     if metadata_files(path) if path.is_dir() else not is_photo(path):
         talks, summary = read_and_summarise(path, root)
         photos_at([talk.photo for talk in talks if talk.photo])
@@ -58,6 +62,12 @@ def _exchanges(talk: Conversation) -> list[dict[str, Any]]:
     texts, image = [turn.text for turn in talk.turns if turn.role != "system"], talk.photo and _place(talk.photo)
     pairs = zip(texts[::2], texts[1::2], strict=True)
     return [{"question": question, "answer": answer, "image": image, "system": system} for question, answer in pairs]
+
+
+def _request_row(row: RequestRow) -> dict[str, Any]:
+    given = {"aliases": row.aliases, "date": row.date, "requester": row.requester, "reason": row.reason}
+    photos = sum(len(read_photos(folder)[0]) for folder in row.folders)
+    return {"request_id": row.request_id, "concept": row.name} | given | {"photos": photos}
 
 
 def _place(photo: Photo) -> str:

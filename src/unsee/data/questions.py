@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from unsee.data.photos import Photo, files_under
 from unsee.data.summary import Summary, left_out
-from unsee.data.tables import Row, read_rows
+from unsee.data.tables import TableRow, read_rows
 from unsee.errors import InputError
 
 _ROLES = {"system": "system", "user": "user", "human": "user", "assistant": "assistant", "gpt": "assistant"}
@@ -68,7 +68,7 @@ def metadata_files(folder: Path) -> list[Path]:
     return [path for path in files_under(folder) if path.name in ("metadata.jsonl", "metadata.csv", "metadata.parquet")]
 
 
-def _layout(row: Row) -> tuple[str, ...]:
+def _layout(row: TableRow) -> tuple[str, ...]:
     """The fields that hold its turns."""
     whole = [(key,) for key in _CONVERSATIONS if row.fields.get(key)]
     pairs = sorted(
@@ -80,7 +80,7 @@ def _layout(row: Row) -> tuple[str, ...]:
     return (*whole, *pairs)[0]
 
 
-def _turns(row: Row, layout: tuple[str, ...], images: list[Any]) -> list[Turn]:
+def _turns(row: TableRow, layout: tuple[str, ...], images: list[Any]) -> list[Turn]:
     fields, place, turns = row.fields, row.place, list[Turn]()
     for pair in _as_list(fields.get("history")):
         if not isinstance(pair, list) or len(pair) != 2:
@@ -103,7 +103,7 @@ def _messages(message: object, images: list[Any], place: str) -> list[Turn]:
     return [_message(message, images, place)]
 
 
-def _conversation(row: Row, layout: tuple[str, ...], roots: list[Path]) -> Conversation:
+def _conversation(row: TableRow, layout: tuple[str, ...], roots: list[Path]) -> Conversation:
     fields, place = row.fields, row.place
     images = [image for key in _IMAGES[:2] for image in _as_list(fields.get(key))]
     images = images or [image for key in _IMAGES[2:] for image in _as_list(fields.get(key))]

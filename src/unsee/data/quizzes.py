@@ -14,7 +14,7 @@ from typing import Any
 from unsee.data.boxes.annotations import reading
 from unsee.data.photos import Photo, files_under
 from unsee.data.questions import photo_at, text_of
-from unsee.data.tables import MAX_BYTES, Row, read_rows
+from unsee.data.tables import MAX_BYTES, TableRow, read_rows
 from unsee.errors import InputError
 
 _AGREEING = 3
@@ -73,7 +73,7 @@ def _quizzes_in(path: Path) -> Iterator[Quiz]:
         csv.field_size_limit(usual)
     if isinstance(records := rows[0].fields.get("data"), list):
         with reading(path):
-            rows = [Row(f"{path}, record {number}", dict(record)) for number, record in enumerate(records, 1)]
+            rows = [TableRow(f"{path}, record {number}", dict(record)) for number, record in enumerate(records, 1)]
     by_index = {str(row.fields["index"]): row.fields.get("image") for row in rows if "index" in row.fields}
     for row in rows:
         try:
@@ -121,7 +121,7 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
 
-def _photos(row: Row, root: Path, by_index: Mapping[str, Any]) -> tuple[Photo, ...]:
+def _photos(row: TableRow, root: Path, by_index: Mapping[str, Any]) -> tuple[Photo, ...]:
     fields = row.fields
     images = [fields[key] for key in ("image", *(f"image_{n}" for n in range(1, 8))) if fields.get(key)]
     if not images and "image_id" in fields:

@@ -44,7 +44,9 @@ class Task:
     """The digest of its weights."""
     seed: int = 0
     earlier: Sequence[Concept] = ()
-    """Forgotten before, and not trained again. Their memories must go on working."""
+    """Some that were forgotten before, and are not trained again. Their memories must go on working."""
+    other_names: Sequence[str] = ()
+    """Of the earlier concepts that `earlier` leaves out."""
     inherited: Sequence[Update] = ()
     """An edit that holds erased concepts. It is applied once the original has answered."""
     saved: bytes | None = None

@@ -20,6 +20,7 @@ from unsee.models.chat import Chat
 from unsee.models.detectors import DETECTORS, Detector
 from unsee.models.device import Compute
 from unsee.models.distributed import shard
+from unsee.models.shards import Shards
 from unsee.models.side_files import copy_side_files, has_processor
 from unsee.models.source import ADAPTER_CONFIG, Source
 from unsee.models.vlm import VisionLanguageModel
@@ -53,11 +54,18 @@ def load_model(source: Source, compute: Compute, updates: Sequence[Update] = ())
     return VisionLanguageModel(network, chat)
 
 
-def load_detector(source: Source, compute: Compute) -> Detector:
+def load_detector(source: Source, compute: Compute, updates: Sequence[Update] = ()) -> Detector:
     with _reading(source):
         processor = _load_processor(source)
     network = _load_network(source, torch.float32, compute.device)
+    apply_updates(network, updates)
     return DETECTORS[source.model_type](network, processor, compute.dtype)
+
+
+def check_alike(model: Source, original: Source) -> None:
+    shapes = [{name: w.shape for name, w in outline(source).named_parameters()} for source in (model, original)]
+    if model.model_type != original.model_type or shapes[0] != shapes[1]:
+        raise InputError(f"{model.name} was not made from {original.name}: their architectures or sizes differ.")
 
 
 def outline(source: Source) -> Any:
@@ -66,28 +74,39 @@ def outline(source: Source) -> Any:
         return _auto_class(source).from_config(load_config(source))
 
 
-def save_edited(source: Source, stages: Sequence[Sequence[Update]], folder: Path) -> None:
+def save_edited(source: Source, stages: Sequence[Sequence[Update]], folder: Path, link: bool = False) -> None:
     """Starts again from the files, so weights that were not edited keep their type and their every bit.
 
-    After each stage of updates, the weights are rounded to that type.
+    After each stage of updates, the weights are rounded to that type. `link` is as in `Shards.write`.
     """
+    with _reading(source):
+        shards = Shards(source.full_model)
     # Rounding a detector's edit to half precision would move it out of the null space.
+    is_converted = bool(source.base) or (source.is_detector and bool(shards.dtypes & {"F16", "BF16"}))
+    try:
+        if is_converted or not all(shards.key_of(name) for stage in stages for name, _, _ in stage):
+            _save_whole(source, stages, folder)
+        else:
+            shards.write(stages, folder, link)
+            copy_side_files(source.full_model, source.folders, folder)
+    except SafetensorError as error:  # as it reports a full disk
+        raise OSError(f"Cannot write {folder}: {error}") from None
+    for path in folder.glob("*.safetensors"):  # which are written for their owner alone
+        shutil.copymode(folder / "config.json", path)
+
+
+def _save_whole(source: Source, stages: Sequence[Sequence[Update]], folder: Path) -> None:
     network = _load_network(source, torch.float32 if source.is_detector else "auto", torch.device("cpu"))
     for updates in stages:
         apply_updates(network, updates)
     # Transformers would write in the first process alone, but in a benchmark each saves a release of its own.
     network.should_save_on_this_rank = lambda _: True
-    try:
-        with _quiet():
-            network.save_pretrained(folder)
-    except SafetensorError as error:  # as it reports a full disk
-        raise OSError(f"Cannot write {folder}: {error}") from None
+    with _quiet():
+        network.save_pretrained(folder)
     for name in ("config.json", "generation_config.json"):
         (folder / name).unlink(missing_ok=True)
     copy_side_files(source.full_model, source.folders, folder)
     _amend_config(folder / "config.json", load_config(source), network.config)
-    for path in folder.glob("*.safetensors"):  # which are written for their owner alone
-        shutil.copymode(folder / "config.json", path)
 
 
 def _amend_config(path: Path, before: Any, after: Any) -> None:

@@ -11,10 +11,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from unsee.errors import InputError
+from unsee.models.shards import bare_path
 from unsee.models.source import Source
 
-# Parts of a module's path that torch.compile and the versions of transformers add, drop and reorder.
-_WRAPPERS = {"_orig_mod", "base_model", "model", "language_model", "vision_model"}
 _TOLERANCE = {4: 1e-3, 2: 0.1}  # of the logits' spread, by the bytes of a weight
 
 
@@ -58,10 +57,13 @@ class _Modules:
         self._names, self._source = [name for name, _ in network.named_modules()], source
         self._by_path: dict[str, list[str]] = {}
         for name in self._names:
-            self._by_path.setdefault(_path(name), []).append(name)
+            self._by_path.setdefault(bare_path(name), []).append(name)
 
     def find(self, name: str) -> str | None:
-        name, alike = name.replace("_orig_mod.", "").removeprefix("base_model.model."), self._by_path.get(_path(name))
+        name, alike = (
+            name.replace("_orig_mod.", "").removeprefix("base_model.model."),
+            self._by_path.get(bare_path(name)),
+        )
         return name if name in self._names else alike[0] if alike and len(alike) == 1 else None
 
     def renamed(self, key: str) -> str:
@@ -70,10 +72,6 @@ class _Modules:
         if (module := self.find(".".join(parts[:own]))) is None:
             raise InputError(f"{self._source.name} does not fit its base, which has no module for {key}.")
         return ".".join([module, *parts[own:]])
-
-
-def _path(name: str) -> str:
-    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
 def _grow_vocabulary(network: Any, tensors: dict[str, Tensor]) -> None:

@@ -1,5 +1,6 @@
 """A loaded vision-language model: encode photos, score answers, and generate them."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -63,6 +64,14 @@ class VisionLanguageModel:
         core = self.network.model
         offsets, features = self.family.offsets(core, inputs), self.family.features(core, inputs)
         return ImageFeatures(tuple(inputs["input_ids"][0].tolist()), offsets.cpu(), features.cpu())
+
+    def vision_digest(self) -> bytes:
+        """Equal for two models that encode photos alike."""
+        language = {*self.network.get_decoder().parameters(), self.network.get_output_embeddings().weight}
+        digest = hashlib.sha256()
+        for weight in (weight for weight in self.network.parameters() if weight not in language):
+            digest.update(weight.detach().float().cpu().contiguous().numpy().data)
+        return digest.digest()
 
     def read(self, queries: Sequence[Query]) -> Iterator[tuple[Pack, Tensor]]:
         """The queries in order, a pack at a time, with its (tokens, width) final hidden states.

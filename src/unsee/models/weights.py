@@ -1,6 +1,6 @@
 """Low-rank changes to a network's weights."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
@@ -13,12 +13,17 @@ Update = tuple[str, Tensor, Tensor]
 
 
 @torch.no_grad()
-def apply_updates(network: nn.Module, updates: Iterable[Update]) -> None:
-    """Those of one weight are summed first, so that it is rounded once."""
+def edited(weight_of: Callable[[str], Tensor], updates: Iterable[Update]) -> Iterator[tuple[str, Tensor]]:
+    """Each weight with its updates. They are summed first, so that it is rounded once."""
     for name, own in groupby(sorted(updates, key=itemgetter(0)), key=itemgetter(0)):
-        weight = network.get_parameter(name)
+        weight = weight_of(name)
         change = sum((left.to(weight.device) @ right.to(weight.device)).view_as(weight) for _, left, right in own)
-        weight.data = (weight.data.float() + change).to(weight.dtype)
+        yield name, (weight.data.float() + change).to(weight.dtype)
+
+
+def apply_updates(network: nn.Module, updates: Iterable[Update]) -> None:
+    for name, weight in edited(network.get_parameter, updates):
+        network.get_parameter(name).data = weight
 
 
 @contextmanager

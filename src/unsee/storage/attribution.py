@@ -4,10 +4,12 @@ import getpass
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
 
 from unsee.data.names import Names
 from unsee.errors import InputError
-from unsee.storage.manifest import ConceptRecord
+from unsee.storage.manifest import ConceptRecord, RequestRecord
 
 MAX_LABEL_LENGTH, MAX_REASON_LENGTH = 200, 100_000
 
@@ -25,6 +27,11 @@ class Attribution:
     request_id: str | None = None
     reason: str | None = None
     """It goes into the vault, so it may name the concept."""
+    requester: str | None = None
+    date: str | None = None
+    """As a sheet gives them. They go into the vault too."""
+    inputs: str = ""
+    """A digest of the sheet's row, and of its settings."""
 
     @classmethod
     def of(cls, who: str | None, request_id: str | None = None, reason: str | None = None) -> "Attribution":
@@ -33,6 +40,10 @@ class Attribution:
             if text and (len(text) > limit or re.search("[\ud800-\udfff]", text)):
                 raise InputError(f"{flag} takes text of at most {limit:,} characters.")
         return cls(who or _login(), request_id or None, reason or None)
+
+    def request_record(self, names: Iterable[str], **fields: Any) -> RequestRecord:
+        given = {"requester": self.requester, "date": self.date, "reason": self.reason, "inputs": self.inputs}
+        return RequestRecord(time=datetime.now(UTC).isoformat(timespec="seconds"), names=[*names], **given | fields)
 
     def check_names_none_of(self, records: Iterable[ConceptRecord], *more: str) -> None:
         """The ledger is open, and for ever."""

@@ -24,8 +24,13 @@ def memory_entry(concept_id: str, edition: str, edit: str | None = None) -> Entr
     return Entry(concept_id, f"memory-{edition}-{edit or 'plain'}")
 
 
+def plain_memory(concept_id: str, edition: str, record: ConceptRecord) -> Entry:
+    """As `forget` made it. `edition` is the workspace's."""
+    return memory_entry(concept_id, record.edition or edition)
+
+
 def current_memory(concept_id: str, edition: str, record: ConceptRecord) -> Entry:
-    return memory_entry(concept_id, edition, record.edits[-1].id if record.edits else None)
+    return memory_entry(concept_id, record.edition or edition, record.edits[-1].id if record.edits else None)
 
 
 def keys_entry(concept_id: str, edition: str) -> Entry:
@@ -46,18 +51,24 @@ def reason_entry(name: str) -> Entry:
     return Entry(f"reason-{name}", "reason")
 
 
+def request_entry(revision: str) -> Entry:
+    return Entry(f"request-{revision}", "request")
+
+
 def owners(manifest: Manifest | None) -> set[str]:
     if manifest is None:
         return {run_owner(None)}
     living = {concept.id for concept in manifest.concepts if concept.state != "erased"}
     reasons = {reason_entry(name).owner for name in manifest.reasons}
-    return {SHARED, PROTECTION, run_owner(manifest), report_entry(manifest.report).owner, *living, *reasons}
+    requests = {request_entry(request.revision).owner for request in manifest.requests}
+    return {SHARED, PROTECTION, run_owner(manifest), report_entry(manifest.report).owner, *living, *reasons, *requests}
 
 
 def items_of(concept: ConceptEntry, record: ConceptRecord, edition: str) -> list[Entry]:
     entries = [record_entry(concept.id, concept.revision)]
     entries += [image_entry(concept.id, photo) for photo in record.all_photos()]
     if concept.state == "forgotten":
-        entries += [memory_entry(concept.id, edition, edit) for edit in (None, *(edit.id for edit in record.edits))]
+        edits = (None, *(edit.id for edit in record.edits))
+        entries += [memory_entry(concept.id, record.edition or edition, edit) for edit in edits]
         entries += [keys_entry(concept.id, record.cues)] if record.cues else []
     return entries

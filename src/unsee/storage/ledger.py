@@ -41,6 +41,8 @@ class LogEntry(Record):
     """The digest of what it wrote outside the workspace, such as an audit's page."""
     grantee: str | None = None
     """Whose key was made, revoked or used."""
+    outcome: str | None = None
+    """Whether an audit passed, or what became of a request."""
     previous: str | None
     signature: str = ""
 
@@ -75,7 +77,7 @@ class Ledger:
             if problem := _beyond(head, last, key.public_key()):
                 raise InputError(f"{self.path} cannot be continued: {problem} Restore it from a backup.")
             number, change = self._parsed(last).number + 1, head.change
-        elif fields["action"] != "forget" or head or last:
+        elif fields["action"] not in ("forget", "open") or head or last:
             raise InputError(f"{self.path} or {self._head.name} is missing or empty. Restore them from a backup.")
         time = datetime.now(UTC).isoformat(timespec="seconds")
         entry = LogEntry(number=number, time=time, previous=digest_bytes(last) if last else None, **fields)

@@ -1,9 +1,10 @@
 """From what the user typed to a concept of the workspace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from unsee.data.names import name_key
 from unsee.errors import InputError
+from unsee.report import Figure
 from unsee.storage.manifest import ConceptRecord, Manifest
 from unsee.storage.store import Store
 
@@ -35,3 +36,9 @@ def find_forgotten(store: Store, manifest: Manifest, typed: Sequence[str]) -> di
         maybe = " It may have been erased: the name goes with the memory." * bool(erased)
         raise InputError(f"{store.path} has no memory of {name!r}. It has: {known}.{maybe}")
     return {concept_id: record for concept_id, record in records.items() if concept_id in wanted.values()}
+
+
+def figures_on(figures: Sequence[Figure], names: Collection[str]) -> list[Figure]:
+    """These concepts' own, and those on the whole model."""
+    keys = {*map(name_key, names)}
+    return [figure for figure in figures if figure.concept is None or name_key(figure.concept) in keys]

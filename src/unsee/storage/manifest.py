@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from unsee.data.questions import Turn
 from unsee.files import digest_bytes
 from unsee.records import Record
-from unsee.report import Kind
+from unsee.report import Figure, Kind
 from unsee.storage.ledger import LogEntry, Seal
 
 
@@ -35,6 +35,18 @@ class ConceptEntry(BaseModel):
     """The name of its share of the edit, which later releases inherit if it is erased."""
 
 
+RowOutcome = Literal["forgotten", "unknown", "duplicate", "missed"]
+
+
+class RequestEntry(BaseModel):
+    id: str
+    """The user's own, which is in the ledger too."""
+    outcome: RowOutcome
+    concepts: list[str]
+    revision: str
+    """Of its record, which has a key of its own."""
+
+
 class Manifest(Record):
     """`workspace.json`. It names no concept, and replacing it is what commits a change."""
 
@@ -45,7 +57,7 @@ class Manifest(Record):
     files: str
     """The digest of its other files."""
     edition: str
-    """A random id for this release. Its memories carry it."""
+    """A random id for this release."""
     concepts: list[ConceptEntry]
     protection: str
     report: str
@@ -53,6 +65,10 @@ class Manifest(Record):
     """The id of the master key."""
     reasons: dict[str, list[str]] = {}
     """For each stored reason's digest, the concepts whose erasure destroys it."""
+    requests: list[RequestEntry] = []
+    """Each outcome of a request to forget, the latest last."""
+    tuned: str | None = None
+    """The digest of the last fine-tuned release that was taken as the base."""
     public_key: str = ""
     change: str = ""
     """A random id for this state of the workspace."""
@@ -116,6 +132,8 @@ class ConceptRecord(Record):
     edits: list[Edit] = []
     cues: str | None = None
     """The edition in which its retrieval keys were made."""
+    edition: str | None = None
+    """That of the release with which its memory was made, if not the current one."""
     trained_on: list[str] = []
     """For a detector, every photo that training saw. They are not stored."""
 
@@ -140,6 +158,23 @@ class ConceptRecord(Record):
             photos=list(dict.fromkeys(self.photos + other.photos)),
             conversations=self.conversations + [talk for talk in other.conversations if talk not in self.conversations],
         )
+
+
+class RequestRecord(Record):
+    """Who asked for what, and what was measured then. Erasing its concept leaves only the date and the figures."""
+
+    time: str
+    names: list[str]
+    requester: str | None = None
+    date: str | None = None
+    reason: str | None = None
+    inputs: str = ""
+    """A digest of its row and its settings. A row that was not forgotten is tried again once they change."""
+    detail: str = ""
+    """Why it was not forgotten."""
+    figures: list[Figure] = []
+    """Its concepts' own, and those on the whole model."""
+    with_photos: bool = False
 
 
 class StoredGrant(BaseModel):

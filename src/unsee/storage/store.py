@@ -15,7 +15,17 @@ from unsee.storage import layout
 from unsee.storage.attribution import Attribution
 from unsee.storage.keys import key_file, master_key, newest_key
 from unsee.storage.ledger import Ledger, LogEntry, Seal, public_pem
-from unsee.storage.manifest import ConceptRecord, Grants, Manifest, Protection, Reason, State
+from unsee.storage.manifest import (
+    ConceptRecord,
+    Grants,
+    Manifest,
+    Protection,
+    Reason,
+    RequestEntry,
+    RequestRecord,
+    RowOutcome,
+    State,
+)
 from unsee.storage.release_folder import in_the_way
 from unsee.storage.vault import Entry, Vault, destroy_others, is_vault
 
@@ -72,6 +82,17 @@ class Store:
         entry = layout.report_entry(manifest.report)
         return Report.from_bytes(self.vault(manifest).get(entry), entry)
 
+    def request(self, manifest: Manifest, request: RequestEntry) -> RequestRecord:
+        entry = layout.request_entry(request.revision)
+        return RequestRecord.from_bytes(self.vault(manifest).get(entry), entry)
+
+    def plain_memories(
+        self, manifest: Manifest, records: Mapping[str, ConceptRecord] | None = None
+    ) -> dict[str, bytes]:
+        """Of these concepts, or of all forgotten ones, by id, as `forget` made them."""
+        vault, records = self.vault(manifest), self.records(manifest) if records is None else records
+        return {id_: vault.get(layout.plain_memory(id_, manifest.edition, record)) for id_, record in records.items()}
+
     def grants(self, manifest: Manifest) -> Grants:
         vault = self.vault(manifest)
         return _parsed_grants(vault.get(layout.GRANTS)) if layout.GRANTS in vault else Grants()
@@ -125,13 +146,20 @@ class Store:
         concepts: Sequence[str],
         memories: Mapping[str, bytes],
         cause: Attribution,
+        request: tuple[RowOutcome, RequestRecord] | None = None,
     ) -> LogEntry:
-        """A new release must already be in `staging`."""
+        """A new release must already be in `staging`. `request` is the outcome of the one that `cause` names."""
         draft, reason = draft.model_copy(deep=True, update={"change": secrets.token_hex(8)}), None
         vault, entries = self.vault(draft), dict(entries)
         if self.manifest() is None:
             entries[layout.SIGNING_KEY] = secrets.token_bytes(32)
             draft.public_key = public_pem(entries[layout.SIGNING_KEY])
+        if request and cause.request_id:
+            outcome, revision = request[0], secrets.token_hex(8)
+            draft.requests.append(
+                RequestEntry(id=cause.request_id, outcome=outcome, concepts=[*concepts], revision=revision)
+            )
+            entries[layout.request_entry(revision)] = request[1].to_bytes()
         if cause.reason:
             reason = Reason(salt=secrets.token_hex(16), text=cause.reason)
             entries[layout.reason_entry(reason.digest)] = reason.to_bytes()
@@ -144,7 +172,9 @@ class Store:
             write_atomically(self._pending, b"")
             for entry, content in entries.items():
                 vault.put(entry, content)
-            draft.seal = self._seal(draft, action, concepts, memories, cause, draft.digest(), reason)
+            draft.seal = self._seal(
+                draft, action, concepts, memories, cause, draft.digest(), reason, outcome=request and request[0]
+            )
             write_atomically(self._manifest, draft.to_bytes())
             self._settle()
         self._sweep(draft, {entry.owner for entry in entries})
@@ -157,11 +187,11 @@ class Store:
         memories: Mapping[str, bytes],
         cause: Attribution,
         about: Sequence[str] | None = None,
-        document: str | None = None,
+        **further: str | None,
     ) -> int:
         """An answer that used a memory is given only once this has returned, with the entry's number."""
         with self.steady(manifest):
-            return self.append(manifest, action, about or list(memories), memories, cause, document=document)
+            return self.append(manifest, action, about or list(memories), memories, cause, **further)
 
     @contextmanager
     def steady(self, manifest: Manifest) -> Iterator[None]:

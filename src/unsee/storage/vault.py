@@ -17,7 +17,7 @@ from unsee.storage.keys import MasterKey
 _HEADER = b"unsee-vault 1\n"
 _NONCE = 12
 # Whatever else lies in the vault is the user's, and is never deleted.
-_OWNER = re.compile(r"shared|protection|run-(?:first)?|(?:(?:run|report|reason)-)?[0-9a-f]{12,64}")
+_OWNER = re.compile(r"shared|protection|run-(?:first)?|(?:(?:run|report|reason|request)-)?[0-9a-f]{12,64}")
 _FILE = re.compile(r"\.?(?:key-[0-9a-f]{16}|[a-z]+-[0-9a-f]{32})(?:\.\d+\.partial)?")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from PIL import Image
 
 from unsee.data.photos import Photo
+from unsee.errors import InputError
 from unsee.settings import Config
 
 PathLike = str | os.PathLike[str]
@@ -32,3 +33,12 @@ def photo_of(image: Picture) -> Photo:
 
 def listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, str | os.PathLike | Image.Image) else list(value)
+
+
+def optional_name(model: PathLike | None) -> str | None:
+    return None if model is None else str(model)
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"The seed must be from 0 to {2**32 - 1}.")

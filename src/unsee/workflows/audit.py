@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from unsee.data.names import Names
 from unsee.data.photos import Photo
@@ -16,18 +16,19 @@ from unsee.eval.probes.generative.run import audit_generative
 from unsee.eval.report.page import page
 from unsee.eval.results import Audit, Checkpoint
 from unsee.eval.spec import AnyImage, EvalConcept, EvalSpec
-from unsee.files import check_replaceable, digest_bytes, write_atomically
-from unsee.memory import read_memory
-from unsee.models.checkpoint import outline
+from unsee.files import check_replaceable, check_writable, digest_bytes, write_atomically
+from unsee.memory import read_memory, read_weights, updates_of
+from unsee.models.checkpoint import check_alike
 from unsee.models.device import Compute
 from unsee.models.image_features import ImageFeatures
 from unsee.models.source import Source, locate, saved_at
+from unsee.models.weights import Update
 from unsee.progress import Progress
 from unsee.storage import layout
 from unsee.storage.attribution import Attribution
 from unsee.storage.manifest import ConceptRecord, Manifest, Study
 from unsee.storage.store import Store
-from unsee.workflows.intake.audit import AuditInputs, Evidence, check_writable, read_evidence
+from unsee.workflows.intake.audit import AuditInputs, Evidence, read_evidence
 
 _NEVER = (
     "Prompts that an adversary tunes by hand, long conversations, and wordings or languages other than the audit's.",
@@ -36,13 +37,25 @@ _NEVER = (
 )
 
 
+_REBUILT = "The original is rebuilt from the release and its memories. --original compares with the checkpoint itself."
+
+
+@dataclass(frozen=True)
+class _Original:
+    source: Source
+    checkpoint: Checkpoint
+    updates: Sequence[Update] = ()
+
+    @classmethod
+    def of(cls, source: Source) -> Self:
+        return cls(source, Checkpoint(name=source.name, digest=source.digest()))
+
+
 def audit_pair(
     concepts: Mapping[str, Names], model: str, original: str, asked: AuditInputs, compute: Compute, progress: Progress
 ) -> Audit:
     before, after = (locate(name, weights=False) for name in (original, model))
-    shapes = [{name: w.shape for name, w in outline(source).named_parameters()} for source in (before, after)]
-    if before.model_type != after.model_type or shapes[0] != shapes[1]:
-        raise InputError(f"{after.name} was not made from {before.name}: their architectures or sizes differ.")
+    check_alike(after, before)
     evidence = read_evidence(asked, before.kind, concepts)
     trained_on = {photo.digest for photos in evidence.members.values() for photo in photos}
     _leave_out(evidence, trained_on)
@@ -50,7 +63,9 @@ def audit_pair(
     evidence.notes.append("The audit cannot know what the forgetting trained on. Give it other photos and questions.")
     _check_shown(before.kind, all_tested, evidence, asked)
     progress("Fetching the checkpoints", 0, 1)
-    audit, content = _run(locate(original), locate(model), all_tested, {}, evidence, asked, compute, progress)
+    audit, content = _run(
+        _Original.of(locate(original)), locate(model), all_tested, {}, evidence, asked, compute, progress
+    )
     return _saved(audit, content, asked.out)
 
 
@@ -69,8 +84,7 @@ def audit_workspace(
             "The page names the concepts, and would outlive their erasure. Give an --out outside the workspace."
         )
     names = {record.name: _names(record) for record in records.values()}
-    evidence, vault = read_evidence(asked, manifest.kind, names), store.vault(manifest)
-    stored = {id_: vault.get(layout.memory_entry(id_, manifest.edition)) for id_ in records}
+    evidence, stored = read_evidence(asked, manifest.kind, names), store.plain_memories(manifest, records)
     given = [*(p for photos in evidence.photos.values() for p in photos), *(each.photo for each in evidence.boxes)]
     all_tested = [_eval_concept(store, manifest, id_, record, stored[id_], evidence) for id_, record in records.items()]
     _leave_out(evidence, {d for record in store.records(manifest).values() for d in _trained_on(record)}, given)
@@ -78,12 +92,9 @@ def audit_workspace(
     _check_shown(manifest.kind, pictured, evidence, asked)
 
     progress("Fetching the original", 0, 1)
-    known = manifest.original
-    before = locate(original or known.name, None if original else known.revision, base=known.base)
-    after = saved_at(store.release)
-    if before.digest() != known.digest:
-        raise InputError(f"The weights of {before.name} are not this workspace's original. Give it with --original.")
-    store.check_release(after.digest(), manifest.release)
+    store.check_release((after := saved_at(store.release)).digest(), manifest.release)
+    before = _original_of(store, manifest, original)
+    evidence.notes += [_REBUILT] * (before.source == after)
     kept = _kept(store, manifest, evidence)
     others = [_names(record) for id_, record in store.records(manifest).items() if id_ not in records]
     erased = len(manifest.having("erased"))
@@ -91,8 +102,27 @@ def audit_workspace(
     evidence.kept = [*(record.name for record in protection.kept), *protection.classes]
     audit, content = _run(before, after, all_tested, kept, evidence, asked, compute, progress, erased, others)
     used = stored if {"memory", "other-memories"} & {*evidence.probes} else {}
-    number = store.record_use(manifest, "audit", used, cause, about=list(records), document=digest_bytes(content))
+    outcome = "passed" if audit.passed else "failed"
+    number = store.record_use(
+        manifest, "audit", used, cause, list(records), document=digest_bytes(content), outcome=outcome
+    )
     return _saved(audit.model_copy(update={"ledger_entry": number}), content, asked.out)
+
+
+def _original_of(store: Store, manifest: Manifest, given: str | None) -> _Original:
+    """A user may have deleted it, so it is not fetched where the release and the memories add up to it."""
+    known = manifest.original
+    if given is None and not any(concept.residue for concept in manifest.concepts):
+        stored = store.plain_memories(manifest).values()
+        memories = [read_weights(content, manifest.release, known.digest) for content in stored]
+        name = Checkpoint(name="the release with all its memories", digest=manifest.release)
+        return _Original(saved_at(store.release), name, updates_of(memories))
+    found = _Original.of(locate(given or known.name, None if given else known.revision, base=known.base))
+    if found.checkpoint.digest != known.digest:
+        raise InputError(
+            f"The weights of {found.source.name} are not this workspace's original. Give it with --original."
+        )
+    return found
 
 
 def _names(record: ConceptRecord) -> Names:
@@ -166,7 +196,7 @@ def _check_shown(kind: str, all_tested: Sequence[EvalConcept[Any]], evidence: Ev
 
 
 def _run(
-    original: Source,
+    original: _Original,
     release: Source,
     all_tested: list[EvalConcept[Any]],
     kept: dict[str, list[AnyImage]],
@@ -191,14 +221,14 @@ def _run(
         forgotten=others,
         kept=evidence.kept,
     )
-    measure = audit_detector if original.is_detector else audit_generative
-    measurements = measure((original, release), spec, compute, progress)
+    measure = audit_detector if release.is_detector else audit_generative
+    measurements = measure([(original.source, original.updates), (release, ())], spec, compute, progress)
     skipped = [f"Left out by --probe: {', '.join(evidence.left_out)}."] * bool(evidence.left_out)
     skipped += ["Membership by LiRA, which needs --slow."] * (not asked.slow)
     skipped += [f"{erased} erased concepts, whose names and photos are destroyed."] * bool(erased)
     audit = Audit(
-        kind=original.kind,
-        original=Checkpoint(name=original.name, digest=original.digest()),
+        kind=release.kind,
+        original=original.checkpoint,
         release=Checkpoint(name=release.name, digest=release.digest()),
         concepts=[tested.name for tested in all_tested],
         findings=measurements.findings(),

@@ -84,7 +84,7 @@ def _task(
     others: Sequence[str] = [other for other in records if other != concept_id][-MOST_OTHERS:]
     concepts = {id_: concept_of(vault, id_, d) for id_, d in records.items() if id_ in (concept_id, *others)}
     stored = {id_: layout.current_memory(id_, manifest.edition, records[id_]) for id_ in concepts}
-    stored[concept_id] = layout.memory_entry(concept_id, manifest.edition)
+    stored[concept_id] = layout.plain_memory(concept_id, manifest.edition, records[concept_id])
     memories = {concepts[id_]: release.memory(vault.get(entry)) for id_, entry in stored.items()}
     photos = [layout.image_entry(layout.PROTECTION, photo) for photo in store.protection(manifest).everyday]
     everyday = [ImageFeatures.from_bytes(vault.get(entry)) for entry in photos]

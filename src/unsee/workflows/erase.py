@@ -1,19 +1,20 @@
 """`erase` and `rotate-key`: the two changes that are about keys, and need no model."""
 
+import re
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from unsee.data.names import Names
+from unsee.data.names import Names, name_key
 from unsee.errors import InputError
-from unsee.files import digest_bytes
+from unsee.files import clear_cache, digest_bytes
 from unsee.report import Report
 from unsee.results import Receipt, Rotation
 from unsee.storage import layout
 from unsee.storage.attribution import Attribution, gives_away
 from unsee.storage.keys import key_file, newest_key
 from unsee.storage.lookup import find_concept, find_forgotten
-from unsee.storage.manifest import ConceptRecord, Manifest, Protection, Reason
+from unsee.storage.manifest import ConceptRecord, Manifest, Protection, Reason, RequestRecord
 from unsee.storage.store import Store
 from unsee.workflows.grants import strike_from_grants
 
@@ -27,12 +28,17 @@ def erase(store: Store, typed: Sequence[str], cause: Attribution) -> Receipt:
     store.check_sealed(manifest := store.opened())
     living, restored = store.records(manifest, "forgotten", "restored"), store.records(manifest, "restored")
     returned = {name: concept_id for name in typed if (concept_id := find_concept(name, restored))}
-    gone = [*find_forgotten(store, manifest, [name for name in typed if name not in returned])]
+    asked = {request.revision: store.request(manifest, request) for request in manifest.requests}
+    # A request that was missed or unknown has no memory, and its record still holds the name.
+    on_record = {name_key(name): own.names for own in asked.values() for name in own.names}
+    unremoved = [name for name in typed if name_key(name) in on_record and not find_concept(name, living)]
+    gone = [*find_forgotten(store, manifest, [name for name in typed if name not in (*returned, *unremoved)])]
     gone += dict.fromkeys(returned.values())
     staying = {id_: record for id_, record in living.items() if id_ not in gone}
     spellings = tuple(name for concept_id in gone for name in living[concept_id].spellings)
+    spellings += tuple(spelling for name in unremoved for spelling in on_record[name_key(name)])
     names = Names(spellings, others=tuple(record.name for record in staying.values()))
-    cause.check_names_none_of(living[concept_id] for concept_id in gone)
+    cause.check_names_none_of([], *spellings)
     with store.changing(manifest):
         draft, revision = manifest.model_copy(deep=True), secrets.token_hex(8)
         # The release has nothing of a restored concept, so nothing of it need be known.
@@ -48,16 +54,25 @@ def erase(store: Store, typed: Sequence[str], cause: Attribution) -> Receipt:
             elif concept.id in staying and (cleared := _record(staying[concept.id], names)) != staying[concept.id]:
                 concept.revision = revision
                 entries[layout.record_entry(concept.id, revision)] = cleared.to_bytes()
+        for request in draft.requests:
+            if (rest := _request(asked[request.revision], names, bool({*request.concepts} & {*gone}))) != asked[
+                request.revision
+            ]:
+                request.revision = secrets.token_hex(8)  # so that the old record's key is destroyed
+                entries[layout.request_entry(request.revision)] = rest.to_bytes()
+        clear_cache()
         strike_from_grants(store, manifest, {id_: living[id_] for id_ in gone})
         cause = replace(cause, reason=cause.reason and names.masked(cause.reason, _MASK))
         entry = store.commit(draft, entries, "erase", gone, {}, cause)
     line, known = entry.model_dump_json(), "knows those that were restored" if returned else "still withholds them"
+    note = f"The keys of these concepts were destroyed in this workspace, and the release {known}. " * bool(gone)
+    note += "Names that it had not forgotten were taken out of the records of requests. " * bool(unremoved)
     return Receipt(
         erased=gone,
         entry=line,
         digest=digest_bytes(line.encode()),
         public_key=draft.public_key,
-        note=f"The keys of these concepts were destroyed in this workspace, and the release {known}. {_UNREACHED}",
+        note=note + _UNREACHED,
         still_named_in=[
             each.number
             for each, _ in store.ledger.entries()
@@ -86,6 +101,25 @@ def _other_reasons(store: Store, manifest: Manifest, gone: Collection[str], name
         if not {*gone} & {*about}
         and not names.occur_in(Reason.from_bytes(vault.get(layout.reason_entry(digest)), digest).text)
     }
+
+
+def _request(record: RequestRecord, names: Names, is_own: bool) -> RequestRecord:
+    """Of the concept's own, the dates and the figures stay. Of another, all but the mentions of it."""
+    texts = {
+        key: text and names.masked(text, _MASK)
+        for key, text in record.model_dump(include={"requester", "date", "reason", "detail"}).items()
+    }
+    if not is_own and not any(map(names.is_one, record.names)):
+        return record.model_copy(update=texts)
+    figures = [
+        f.model_copy(update={"concept": _MASK}) if f.concept and names.occur_in(f.concept) else f
+        for f in record.figures
+    ]
+    gone = {"names": [], "reason": None, "detail": "", "inputs": "", "figures": figures}
+    # The one who asks is often the subject, under a part of the name or by an address.
+    words = [word for name in names.spellings for word in re.findall(r"\w{3,}", name.casefold())]
+    is_named = any(word in (record.requester or "").casefold() for word in words)
+    return record.model_copy(update=texts | gone | ({"requester": _MASK} if is_named else {}))
 
 
 def _protection(protection: Protection, names: Names) -> Protection:

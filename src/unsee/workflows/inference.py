@@ -60,7 +60,9 @@ class LoadedRelease(Loaded):
         return MemoryIndex(
             {entry.owner: RetrievalKeys.from_bytes(vault.get(entry)) for entry in entries},
             {concept_id: sought(record) for concept_id, record in records.items()},
-            lambda concept_id: self.memory(vault.get(layout.memory_entry(concept_id, manifest.edition))),
+            lambda concept_id: self.memory(
+                vault.get(layout.plain_memory(concept_id, manifest.edition, records[concept_id]))
+            ),
             known,
         )
 

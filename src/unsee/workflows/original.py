@@ -20,6 +20,9 @@ class OriginalCheckpoint:
         self.name, self._base = name, base or (self._known.base if self._known else None)
         self._fetched: Original | None = None
         self.notes: list[str] = []
+        self.is_new = earlier is None
+        self.tuned: Source | None = None
+        """A fine-tuned release, which `rebase` puts in the current one's place."""
 
     @property
     def record(self) -> Original:
@@ -54,4 +57,4 @@ class OriginalCheckpoint:
             return self.fetch()
         if self.name != self._known.name:
             self.fetch()
-        return saved_at(self._store.release)
+        return self.tuned or saved_at(self._store.release)

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
@@ -24,7 +24,8 @@ from unsee.progress import Progress
 from unsee.report import Figure, Report, goals_met
 from unsee.storage import layout
 from unsee.storage.attribution import Attribution
-from unsee.storage.manifest import ConceptEntry, Manifest, Original
+from unsee.storage.lookup import figures_on
+from unsee.storage.manifest import ConceptEntry, Manifest, Original, State
 from unsee.storage.release_folder import in_the_way, other_files_digest
 from unsee.storage.store import Store
 from unsee.storage.vault import Entry, Vault
@@ -116,16 +117,24 @@ class Transaction:
         residue: str | None,
         report: Report,
     ) -> None:
-        """`entries` hold the memories, and `residue` names an edit that mixes all concepts."""
+        """`entries` hold the new memories, and `residue` names an edit that mixes all concepts.
+
+        A concept with no new memory keeps its files, so that a commit does not grow with the workspace.
+        """
         edition, entries = self.edition, dict(entries)
         concepts = {concept.id: concept for concept in self.earlier.concepts} if self.earlier else {}
         if residue is None:  # an erased concept's edit is now part of what every later run starts from
             concepts = {id_: concept.model_copy(update={"residue": None}) for id_, concept in concepts.items()}
+        made = {id_: record for id_, record in request.concepts.items() if layout.memory_entry(id_, edition) in entries}
         for id_, record in (request.concepts | request.restoring).items():
-            entries[layout.record_entry(id_, edition)] = record.to_bytes()
-            concepts[id_] = ConceptEntry(id=id_, revision=edition, residue=residue)
-        concepts |= {id_: ConceptEntry(id=id_, revision=edition, state="restored") for id_ in request.restoring}
-        for owner, photos in request.photos_by_owner().items():
+            if id_ in made or id_ in request.restoring or record.edition is None:
+                record.edition = edition if id_ in made or not self.earlier else record.edition or self.earlier.edition
+                entries[layout.record_entry(id_, edition)] = record.to_bytes()
+                state: State = "restored" if id_ in request.restoring else "forgotten"
+                concepts[id_] = ConceptEntry(
+                    id=id_, revision=edition, state=state, residue=residue if id_ in made else None
+                )
+        for owner, photos in replace(request, concepts=made).photos_by_owner().items():
             new = [photo for photo in photos if layout.image_entry(owner, photo) not in self.vault]
             entries |= {layout.image_entry(owner, photo): stored_photo(photo) for photo in new}
         entries[layout.report_entry(edition)] = report.to_bytes()
@@ -138,11 +147,16 @@ class Transaction:
             "concepts": list(concepts.values()),
             "key": self.vault.master.id,
         }
+        fields |= {"tuned": request.tuned} if request.tuned else {}
         draft = Manifest.model_validate(fields | dict.fromkeys(("edition", "protection", "report"), edition))
-        memories = {id_: entries[layout.current_memory(id_, edition, d)] for id_, d in request.concepts.items()}
-        action, about = ("restore", list(request.restoring)) if request.restoring else ("forget", request.named)
-        action, about = (action, about) if about else ("migrate", list(request.concepts))
-        self.store.commit(draft, entries, action, about, memories, self.cause)
+        memories = {id_: entries[layout.current_memory(id_, edition, record)] for id_, record in made.items()}
+        action, about = request.action()
+        named = [request.concepts[id_] for id_ in request.named]
+        names, with_photos = [each.name for each in named], all(each.photos for each in named)
+        asked = self.cause.request_record(names, figures=figures_on(report.figures, names), with_photos=with_photos)
+        self.store.commit(
+            draft, entries, action, about, memories, self.cause, ("forgotten", asked) if action == "forget" else None
+        )
 
     def resume_entry(self, request: Request, method: Method | DetectorMethod, *more: str) -> Entry:
         """Where this very command keeps what it has finished."""
@@ -156,7 +170,8 @@ class Transaction:
             assert self.earlier
             return saved_at(self.store.release), self.earlier.release
         self.runtime.progress("Saving the release", 0, 1)
-        save_edited(weights.source, weights.stages, folder := self.store.staging(self.edition))
+        folder, is_release = self.store.staging(self.edition), weights.source.folder == self.store.release.resolve()
+        save_edited(weights.source, weights.stages, folder, link=is_release)
         digest = saved_at(folder).digest()
         self.runtime.progress("Saving the release", 1, 1)
         return saved_at(folder), digest

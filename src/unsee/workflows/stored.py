@@ -5,7 +5,7 @@ from unsee.concepts.study import spoken
 from unsee.data.names import Names
 from unsee.models.image_features import ImageFeatures
 from unsee.storage import layout
-from unsee.storage.manifest import ConceptRecord, Manifest, Study
+from unsee.storage.manifest import ConceptRecord, Study
 from unsee.storage.vault import Vault
 
 
@@ -42,8 +42,3 @@ def edits_of(record: ConceptRecord) -> MemoryEdit:
     """All of its edits together. A later answer to a question replaces an earlier one."""
     facts = {turns[:-1]: turns for edit in record.edits for turns in edit.facts}
     return MemoryEdit(record.new_name, list(facts.values()))
-
-
-def plain_memories(vault: Vault, manifest: Manifest) -> dict[str, bytes]:
-    """Of the forgotten concepts, by id, as `forget` made them."""
-    return {c.id: vault.get(layout.memory_entry(c.id, manifest.edition)) for c in manifest.having("forgotten")}

@@ -22,7 +22,6 @@ from unsee.methods.tokens.sow import SowSettings
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute, matrix_rate
 from unsee.models.source import locate
-from unsee.storage.layout import memory_entry
 from unsee.storage.store import Store
 from unsee.workspace import Workspace
 
@@ -48,7 +47,7 @@ def timed_run(folder: Path) -> Row:
         report = Workspace(store.path).forget(names, **options)
         watch(SAVING, 1, 1)
         manifest, release = store.opened(), report.release
-        stored = [store.vault(manifest).get(memory_entry(concept.id, manifest.edition)) for concept in report.concepts]
+        stored = [*store.plain_memories(manifest).values()]
     for number, content in enumerate(stored):
         (folder / f"memory-{number}").write_bytes(content)
     share = watch.rate and round(100 * watch.rate / peak_rate, 1)

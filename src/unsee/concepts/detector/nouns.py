@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from unsee.concepts.detector.phrasings import FURTHER, TRAINING
 from unsee.data.lexicon import lexicon
-from unsee.files import cache_path, cached, digest_bytes
+from unsee.files import cached, digest_bytes
 from unsee.models.curvature import Moments, Statistics, recording
 from unsee.models.detectors import Detector
 from unsee.progress import Progress, tracked
@@ -58,11 +58,10 @@ def text_mlps(detector: Detector) -> dict[str, nn.Linear]:
     return {name: detector.network.get_submodule(name) for name in chosen}
 
 
-def noun_index(detector: Detector, digest: str, progress: Progress, *, is_original: bool = True) -> NounIndex:
-    """Of the original that has this digest. Only its own is cached, so that the cache holds nothing of a request."""
+def noun_index(detector: Detector, digest: str, progress: Progress) -> NounIndex:
+    """`digest` stands for the detector's weights."""
     identity = digest_bytes(f"{_RECIPE}{digest}{detector.frozen_dtype}{detector.tokens(TRAINING)}".encode())
-    name, make = f"survey-{identity[:32]}", partial(_make, detector, progress)
-    found = safetensors.torch.load(cached(name, make) if is_original or cache_path(name).is_file() else make())
+    found = safetensors.torch.load(cached(f"survey-{identity[:32]}", partial(_make, detector, progress)))
     words, held_back = json.loads(found.pop("words").numpy().tobytes())
     return NounIndex(words, found.pop("vectors").to(detector.device), held_back, Statistics.from_tensors(found))
 

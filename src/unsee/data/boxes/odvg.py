@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from unsee.data.boxes.annotations import Annotations, Region, numbers, reading
-from unsee.data.tables import Row, read_rows
+from unsee.data.tables import TableRow, read_rows
 from unsee.errors import InputError
 
 
-def read_odvg(path: Path, rows: Sequence[Row], found: Annotations) -> None:
+def read_odvg(path: Path, rows: Sequence[TableRow], found: Annotations) -> None:
     names = _label_map(path, found)
     for row in rows:
         with reading(row.place):

@@ -114,7 +114,7 @@ class Sets:
         """The change acts at the name's tokens, so A must know many others in the same places."""
         found = self._bystanders
         close = [*found.peers, *found.namesakes, *(other.name for other in self._others), *self._task.protected.kept]
-        wider = [*found.relatives, *self._similar, *self._distractors]
+        wider = [*self._some(self._task.other_names, _NAMES), *found.relatives, *self._similar, *self._distractors]
         shown = [*self._images[:4], *self._task.protected.everyday[:6]] * bool(self._images)
         for image, start in map(self._builder.up_to_a_name, [*[None] * _PLACES, *shown]):
             names = dict.fromkeys(

@@ -19,7 +19,6 @@ from unsee.workflows.intake.forget import Request
 from unsee.workflows.migration import Residue, residues_of
 from unsee.workflows.original import OriginalCheckpoint
 from unsee.workflows.release import Transaction
-from unsee.workflows.stored import plain_memories
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def base_of(transaction: Transaction, original: OriginalCheckpoint, request: Req
     release = original.latest()
     if any(concept.residue for concept in manifest.concepts):  # which only a method that is not additive leaves
         return _to_migrate(transaction.vault, manifest, original, release, len(request.erased))
-    stored = distributed.on_main_process(lambda: plain_memories(transaction.vault, manifest))
+    stored = distributed.on_main_process(lambda: transaction.store.plain_memories(manifest))
     memories = {id_: read_weights(own, manifest.release, manifest.original.digest) for id_, own in stored.items()}
     return Base(release, updates_of(memories.values()), memories)
 
@@ -78,6 +77,10 @@ def _undone(residues: list[Residue], network: torch.nn.Module) -> list[Update]:
 
 
 def _for_one_edit(vault: Vault, manifest: Manifest, original: OriginalCheckpoint, method: str) -> Base:
+    if manifest.tuned:
+        raise InputError(
+            f"{method} starts again from the original, which lacks your fine-tuning. Use the default method."
+        )
     residues = distributed.on_main_process(lambda: residues_of(vault, manifest, "erased"))
     if any(each.neurons for each in residues) or not all(concept.residue for concept in manifest.having("erased")):
         raise InputError(

@@ -21,16 +21,15 @@ from unsee.models.source import Source
 from unsee.models.weights import apply_updates, undoing
 from unsee.report import Report
 from unsee.storage import layout
-from unsee.storage.manifest import Original
+from unsee.storage.manifest import Manifest, Original
 from unsee.workflows.forget import detector_notes, detector_verdict
 from unsee.workflows.forget.detector_prepare import check_known, find_targets, split_photos
 from unsee.workflows.forget.notes import history
 from unsee.workflows.intake.detector import Boxes
-from unsee.workflows.intake.forget import Request
+from unsee.workflows.intake.forget import CHECKED, Request
 from unsee.workflows.migration import without_gates
 from unsee.workflows.original import OriginalCheckpoint
 from unsee.workflows.release import Candidate, Transaction, Weights
-from unsee.workflows.stored import plain_memories
 
 _STORED_EDGE = 1333  # the longest side at which any of these detectors looks
 _VIEW_CACHE_BYTES = 2 << 30
@@ -54,7 +53,7 @@ def forget_in_detector(
         base.view_cache = ViewCache(_VIEW_CACHE_BYTES)
         records = [*request.concepts.values(), *request.restoring.values(), *request.protection.kept]
         base.read([name for record in records for name in (record.name, *record.aliases)])  # refuses a long one
-        nouns = noun_index(base, original_digest, progress, is_original=not (earlier and earlier.having("erased")))
+        nouns = noun_index(base, _base_identity(earlier, original_digest, request.tuned), progress)
 
         fitting = [id_ for id_ in request.concepts if id_ in (*request.named, *gated)]
         targets = find_targets(base, nouns, request, fitting, settings.synonyms, progress)
@@ -73,10 +72,14 @@ def forget_in_detector(
 
         def measure(saved: Source, digest: str) -> Candidate:
             release, new = load_detector(saved, runtime.compute), [targets[id_] for id_ in fitting]
-            spec = detector_verdict.eval_spec(request, settings, runtime.seed, splits, targets, memories, fitting)
+            drawn = request.sample([id_ for id_ in targets if id_ not in fitting], CHECKED)
+            checked = {id_: target for id_, target in targets.items() if id_ in (*fitting, *drawn)}
+            spec = detector_verdict.eval_spec(request, settings, runtime.seed, splits, checked, memories, fitting)
             measurements = evaluate(base, release, spec, settings.goals, progress)
             by_name = {t: memories[t] for id_, t in targets.items() if methods[id_].needs != "boxes"}
-            on_text = text_figures(base, release, by_name, splits.kept, nouns.held_back, settings.goals)
+            unrelated = [noun for noun in nouns.held_back if not any(noun in target.claimed for target in by_name)]
+            reread = {target: memory for target, memory in by_name.items() if target in checked.values()}
+            on_text = text_figures(base, release, reread, splits.kept, unrelated, settings.goals)
             remarks = [*request.notes, *original.notes, *history(earlier, request, targets.keys() - fitting)]
             details = {
                 "concepts": detector_notes.summaries(targets, splits, changed_words(base, release, nouns, new)),
@@ -86,22 +89,28 @@ def forget_in_detector(
                 "not_protected": detector_notes.not_protected(base, memories, by_name, measurements),
                 "notes": [*remarks, *[_MIGRATED] * bool(gated), *detector_notes.notes(splits, measurements)],
             }
-            contents = {id_: memories[target].to_bytes(digest, original_digest) for id_, target in targets.items()}
+            written = {id_: t for id_, t in targets.items() if id_ in fitting or request.concepts[id_].edition is None}
+            contents = {id_: memories[target].to_bytes(digest, original_digest) for id_, target in written.items()}
             return Candidate(
-                "restore" if request.restoring else method.name,
+                request.method_name(method.name),
                 detector_verdict.figures_of(measurements, on_text),
                 details,
-                partial(_commit, transaction, request, original.record, splits, targets, contents),
+                partial(_commit, transaction, request, original.record, splits, written, contents),
             )
 
         return transaction.release(Weights(source, [to_base, undoing(updates_of(memories.values()))]), measure)
+
+
+def _base_identity(earlier: Manifest | None, original: str, tuned: str | None) -> str:
+    erased = [concept.id for concept in earlier.having("erased")] if earlier else []
+    return "".join([tuned or (earlier.tuned if earlier else None) or original, *erased])
 
 
 def _stored(transaction: Transaction) -> tuple[dict[str, WeightMemory], list[str]]:
     """The living concepts' memories by id, and the ids of those that silence a gate."""
     if (manifest := transaction.earlier) is None:
         return {}, []
-    contents, records = plain_memories(transaction.vault, manifest), transaction.store.records(manifest)
+    contents, records = transaction.store.plain_memories(manifest), transaction.store.records(manifest)
     first_format = [id_ for id_, content in contents.items() if metadata_of(content)["version"] == "1"]
     memories = {id_: read_weights(own, manifest.release, manifest.original.digest) for id_, own in contents.items()}
     return memories, [id_ for id_ in first_format if detector_method(records[id_].method).needs != "boxes"]

@@ -11,7 +11,7 @@ from unsee.concepts.detector.nouns import NounIndex
 from unsee.concepts.detector.synonyms import find_target
 from unsee.concepts.detector.target import Target
 from unsee.data.photos import Photo
-from unsee.errors import InputError
+from unsee.errors import UnknownConcept
 from unsee.methods.detector.base import DetectorSettings
 from unsee.methods.detector.splits import Splits, boxes_of, gather
 from unsee.models.detectors import Detector
@@ -45,7 +45,7 @@ def check_known(
             if own >= max(_FAINTLY * original.threshold, float(scores.max())):
                 break
         else:
-            raise InputError(
+            raise UnknownConcept(
                 f"The original does not find {target.name!r}: its highest score on {len(photos)} photos of it is "
                 f"{best:.3f}. There is nothing to forget under that name. If it knows another, use --alias."
             )

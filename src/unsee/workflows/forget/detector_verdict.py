@@ -60,6 +60,7 @@ def eval_spec(
         max(settings.concept_photos, settings.exam_photos // 4),
         boxes=[each for each in splits.held_back if each.photo not in splits.labelled],
         seed=seed,
+        forgotten=[Names((own.name, *own.aliases)) for id_, own in request.concepts.items() if id_ not in targets],
         kept=splits.retained,
         everyday=[*everyday_photos()[: None if has_photos else _SAMPLE_PHOTOS]],
     )

@@ -8,7 +8,6 @@ from unsee.methods.detector.base import DetectorMethod
 from unsee.methods.detector.splits import boxes_of
 from unsee.models.checkpoint import load_chat, outline
 from unsee.models.device import Compute, free_bytes, matrix_rate
-from unsee.models.source import Source
 from unsee.models.vlm import CHECKPOINTING_FROM
 from unsee.results import Estimate
 from unsee.workflows.forget.encoding import digests_of, everyday_for
@@ -26,9 +25,9 @@ _NOUN_TOKENS, _PHOTO_TOKENS = 14_000, 450  # fitted to OWL-ViT on a CPU
 
 
 def estimate_detector(
-    source: Source, request: Request, boxes: Boxes, method: DetectorMethod, compute: Compute
+    original: OriginalCheckpoint, request: Request, boxes: Boxes, method: DetectorMethod, compute: Compute
 ) -> Estimate:
-    parameters, settings, trains = outline(source).num_parameters(), method.settings, method.needs != "name"
+    parameters, settings, trains = outline(original.outline()).num_parameters(), method.settings, method.needs != "name"
     counts = {}
     for record in request.concepts.values():
         target = Target(record.name, (record.name, *record.aliases))
@@ -37,13 +36,11 @@ def estimate_detector(
     photos += min(len(boxes.annotated), settings.exam_photos + settings.retained_photos * trains) + 2
     tokens = _NOUN_TOKENS + _PHOTO_TOKENS * photos + len(request.named) * method.cost(_PHOTO_TOKENS)
     seconds = round(2 * parameters * tokens / matrix_rate(compute))
-    fields = {"model": source.name, "parameters": parameters, "method": method.name, "photos": counts}
+    fields = {"model": original.name, "parameters": parameters, "method": method.name, "photos": counts}
     return _estimate(request, compute, (3 + trains) * 4 * parameters, seconds=seconds, most_seconds=seconds, **fields)
 
 
-def estimate(
-    original: OriginalCheckpoint, request: Request, method: Method, compute: Compute, is_first: bool
-) -> Estimate:
+def estimate(original: OriginalCheckpoint, request: Request, method: Method, compute: Compute) -> Estimate:
     chat, network, settings = load_chat(source := original.outline()), outline(source), method.settings
     check_fits(chat, request, method)
     decoder, text, everyday = network.get_decoder(), network.config.get_text_config(), everyday_for(request, settings)
@@ -63,7 +60,7 @@ def estimate(
     concepts = len(request.named if method.is_additive else request.concepts)
     given = sum(len(chat.prompt(talk.turns).ids) for talk in request.conversations)
     photos, widths = len(digests_of(request)) + len(everyday), [text.intermediate_size] * len(decoder.layers)
-    cost = method.cost(Workload(concepts, photos, photo, chat.family.sees, given, is_first, widths))
+    cost = method.cost(Workload(concepts, photos, photo, chat.family.sees, given, original.is_new, widths))
     verdict = concepts * (12_000 + 100 * photo * chat.family.sees)
     rate = _EFFICIENCY_BY_BYTES[compute.dtype.itemsize] * matrix_rate(compute)
     once = 2 * (vision * patches * len(request.photos | everyday) + language * (verdict + cost.preparing)) / rate

@@ -21,7 +21,6 @@ from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import undoing
 from unsee.report import Figure, Report
 from unsee.storage import layout
-from unsee.storage.manifest import ConceptRecord
 from unsee.storage.vault import Entry
 from unsee.workflows.forget import notes, verdict
 from unsee.workflows.forget.base import Base, base_of
@@ -43,8 +42,9 @@ def forget_in_model(transaction: Transaction, original: OriginalCheckpoint, requ
         # The training copy is gone once this returns, so that a large model is never held twice.
         prepared, trained = _train(transaction, request, method, base, load_base(), original.record.digest)
         concepts = prepared.concepts
-        staying = {id_: base.memories[id_] for id_ in request.concepts if concepts[id_] not in trained.memories}
-        memories: dict[Concept, Memory] = {concepts[id_]: memory for id_, memory in staying.items()} | trained.memories
+        staying = {id_: base.memories[id_] for id_ in request.concepts if concepts.get(id_) not in trained.memories}
+        memories: dict[Concept, Memory] = {concepts[id_]: own for id_, own in staying.items() if id_ in concepts}
+        memories |= trained.memories
 
         def measure(saved: Source, digest: str) -> Candidate:
             for case, concept in zip(prepared.evaluator.cases, concepts.values(), strict=True):
@@ -62,7 +62,7 @@ def forget_in_model(transaction: Transaction, original: OriginalCheckpoint, requ
             details = {
                 "rounds": trained.rounds or None,
                 "answer_tokens": method.settings.answer_tokens,
-                "concepts": notes.summaries(request, prepared),
+                "concepts": notes.summaries(request),
                 "restored": [record.name for record in request.restoring.values()],
                 "examples": verdict.examples_of(measurements, prepared.task.concepts),
                 "protected": protected,
@@ -70,7 +70,7 @@ def forget_in_model(transaction: Transaction, original: OriginalCheckpoint, requ
                 "notes": remarks + notes.caveats(prepared, measurements, saved.kind),
             }
             return Candidate(
-                "restore" if request.restoring else method.name,
+                request.method_name(method.name),
                 verdict.by_concept(verdict.figures_of(measurements, verdict.KEYS)) + edits,
                 details,
                 partial(transaction.commit_request, request, original.record, entries, prepared.stored_image, residue),
@@ -124,11 +124,11 @@ def _memories(
     found = retrieval_keys(release, task.concepts, task.protected.kept, task.protected.everyday, progress)
     keys = {id_: found[concept] for id_, concept in prepared.concepts.items() if concept in found}
     entries, figures = {layout.keys_entry(id_, edition): own.to_bytes() for id_, own in keys.items()}, list[Figure]()
-    for concept_id, record in request.concepts.items():
-        if (concept := prepared.concepts[concept_id]) not in task.concepts:
-            entries |= distributed.on_main_process(partial(_carried_over, transaction, concept_id, record))
+    for concept_id, concept in prepared.concepts.items():
+        if concept not in task.concepts:
             continue
-        record.method, record.study = method.name, study_of(concept, prepared.images)
+        record = request.concepts[concept_id]
+        record.edition, record.method, record.study = edition, method.name, study_of(concept, prepared.images)
         record.cues = edition if concept_id in keys else None
         entries[layout.memory_entry(concept_id, edition)] = memories[concept].to_bytes(digest, task.original)
         if record.edits:
@@ -141,13 +141,3 @@ def _memories(
             for f in edit_figures(release, concept, wanted, held, edited, applies, method.settings.goals):
                 figures.append(f.model_copy(update={"key": f"edit_{f.key}", "label": f"edited: {f.label}"}))
     return entries, figures
-
-
-def _carried_over(transaction: Transaction, concept_id: str, record: ConceptRecord) -> dict[Entry, bytes]:
-    """Byte for byte, with each of its edits."""
-    assert transaction.earlier
-    vault, entries = transaction.vault, {}
-    for edit in (None, *(edit.id for edit in record.edits)):
-        if (old := layout.memory_entry(concept_id, transaction.earlier.edition, edit)) in vault:
-            entries[layout.memory_entry(concept_id, transaction.edition, edit)] = vault.get(old)
-    return entries

@@ -5,26 +5,11 @@ from collections.abc import Collection
 from unsee.eval.measurements import Measurements
 from unsee.methods.base import Method
 from unsee.report import ConceptSummary, Kind
-from unsee.storage.manifest import Manifest
+from unsee.storage.manifest import Manifest, Study
 from unsee.workflows.forget.prepare import Prepared
-from unsee.workflows.intake.forget import Request
+from unsee.workflows.intake.forget import CHECKED, Request
 
 _FEW_ANSWERS = 8
-
-
-def summaries(request: Request, prepared: Prepared) -> list[ConceptSummary]:
-    return [
-        ConceptSummary(
-            id=concept_id,
-            name=record.name,
-            names=[*concept.names.spellings, *concept.names.capitalised],
-            general_word=concept.kind,
-            training_photos=len(concept.training_images),
-            held_back_photos=len(concept.held_back_images),
-        )
-        for concept_id, record in request.concepts.items()
-        for concept in [prepared.concepts[concept_id]]
-    ]
 
 
 def protection_lines(request: Request, prepared: Prepared, method: Method, kind: Kind) -> tuple[list[str], list[str]]:
@@ -84,9 +69,26 @@ def history(earlier: Manifest | None, request: Request, staying: Collection[str]
     again = [request.concepts.get(c.id) for c in earlier.having("forgotten") if c.id not in staying]
     if names := ", ".join(record.name for record in again if record):
         notes.append(f"Copies of these memories are stale too, since they were made again: {names}.")
+    if len(staying) > CHECKED and not request.tuned:
+        notes.append(f"Of {len(staying)} earlier concepts, {CHECKED} were measured again. `unsee audit` measures all.")
     if erased := ", ".join(concept.id for concept in earlier.having("erased")):
         notes.append(
             f"Erased concepts ({erased}) stay removed, perhaps also in what is called the original here, and cannot be "
             "measured again. To check one, audit the release for its name with --model."
         )
     return notes
+
+
+def summaries(request: Request) -> list[ConceptSummary]:
+    return [
+        ConceptSummary(
+            id=concept_id,
+            name=record.name,
+            names=[*study.spellings, *study.capitalised],
+            general_word=study.general_word,
+            training_photos=len(record.all_photos()) - len(study.held_back),
+            held_back_photos=len(study.held_back),
+        )
+        for concept_id, record in request.concepts.items()
+        for study in [record.study or Study()]
+    ]

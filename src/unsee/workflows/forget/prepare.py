@@ -10,7 +10,7 @@ from unsee.concepts.vocabulary import Vocabulary
 from unsee.concepts.wordings import TRAINING
 from unsee.data.names import name_key
 from unsee.data.photos import Photo
-from unsee.errors import InputError
+from unsee.errors import UnknownConcept
 from unsee.eval.measurements import ORIGINAL
 from unsee.eval.naming import ask, naming_prompts, times_named
 from unsee.eval.probes.generative.run import Evaluator
@@ -23,17 +23,18 @@ from unsee.storage.manifest import ConceptRecord
 from unsee.workflows.forget.base import Base
 from unsee.workflows.forget.encoding import arrange, encode_photos, everyday_for, passages_for
 from unsee.workflows.forget.verdict import eval_spec
-from unsee.workflows.intake.forget import Request
+from unsee.workflows.intake.forget import CHECKED, Request
 from unsee.workflows.release import Transaction
-from unsee.workflows.stored import concept_of
+from unsee.workflows.stored import concept_of, sought
 
 _NEAR_SYNONYM_RANK = 5
+_HELD = 6  # earlier concepts that a new change is held away from in every form; the others are held by name
 
 
 @dataclass(frozen=True)
 class Prepared:
     concepts: dict[str, Concept]
-    """By id: those to train, the earlier ones, and those to restore."""
+    """By id: those to train, a sample of the earlier ones, and those to restore."""
     task: Task
     images: dict[str, ImageFeatures]
     evaluator: Evaluator
@@ -51,15 +52,20 @@ def prepare(
     settings, runtime, progress = method.settings, transaction.runtime, transaction.runtime.progress
     new = [id_ for id_ in request.concepts if id_ in request.named or id_ not in base.memories]
     shown, tag = _shown(request, method, model, progress), f"{original[:16]}-{runtime.compute.dtype_name}"
-    images = encode_photos(model, transaction, request, shown, tag)
-    subjects, protected = arrange(request, request.protection.everyday, images, runtime.seed)
+    drawn = request.sample([id_ for id_ in request.concepts if id_ not in new], CHECKED + _HELD)
+    checked, held = drawn if request.tuned else drawn[:CHECKED], drawn[-_HELD:]
+    loaded = replace(request, concepts={id_: own for id_, own in request.concepts.items() if id_ in (*new, *drawn)})
+    images = encode_photos(model, transaction, loaded, shown, tag)
+    subjects, protected = arrange(loaded, request.protection.everyday, images, runtime.seed)
     general_words, concepts = {name_key(n): word for n, word in settings.general_words.items()}, dict[str, Concept]()
-    for concept_id, record in (request.concepts | request.restoring).items():
+    for concept_id, record in (loaded.concepts | request.restoring).items():
         if concept_id not in new:
             concepts[concept_id] = distributed.on_main_process(partial(_stored, transaction, concept_id, record))
             continue
         progress(f"Studying {record.name}", 0, 1)
-        others = [name for other in subjects.values() if other is not subjects[concept_id] for name in other.spellings]
+        others = [
+            name for id_, own in request.concepts.items() if id_ != concept_id for name in (own.name, *own.aliases)
+        ]
         concept = study(
             model, subjects[concept_id], [*protected.kept, *others], general_words.get(name_key(record.name))
         )
@@ -70,8 +76,10 @@ def prepare(
         protected,
         original,
         runtime.seed,
-        earlier=[concept for id_, concept in concepts.items() if id_ not in new],
+        earlier=[concept for id_, concept in concepts.items() if id_ in (*held, *request.restoring)],
+        other_names=[sought(record).name for id_, record in request.concepts.items() if id_ not in (*new, *held)],
     )
+    concepts = {id_: concept for id_, concept in concepts.items() if id_ not in drawn or id_ in checked}
     evaluator = Evaluator(
         eval_spec(request, settings, concepts, task, images, model.family.sees), settings.goals, progress
     )
@@ -83,7 +91,7 @@ def prepare(
                 for example in evaluator.measurements.examples()
                 if example.concept == concept.name
             ]
-            raise InputError(
+            raise UnknownConcept(
                 f"The original does not know {concept.name!r}: it says no more of it than of a made-up name, and finds "
                 f"it from no description, so forgetting could not be shown. It said, for example: {said[0]!r}"
             )

@@ -17,6 +17,7 @@ from unsee.methods.base import Settings, Task
 from unsee.models.image_features import ImageFeatures
 from unsee.report import Figure
 from unsee.workflows.intake.forget import Request
+from unsee.workflows.stored import sought
 
 _MOST_PHOTOS = 8
 KEYS = {
@@ -42,7 +43,7 @@ def eval_spec(
     for concept_id, concept in concepts.items():
         photos: list[AnyImage] = [*unseen_images(concept)] * sees
         tested = EvalConcept[Memory](concept.name, concept.names, photos, proper=concept.proper, kind=concept.kind)
-        few = ("paraphrase",) if photos else ("facts", "text-only")
+        few = ("paraphrase",) * bool(photos) + ("facts", "text-only") * bool(request.tuned or not photos)
         if concept_id in request.restoring:
             tested = replace(tested, probes=tuple({*few, "facts"}), restored=True)
         all_tested.append(
@@ -64,6 +65,7 @@ def eval_spec(
         questions=rows,
         seed=task.seed,
         answer_tokens=settings.answer_tokens,
+        forgotten=[sought(record).names for id_, record in request.concepts.items() if id_ not in concepts],
         everyday=[*protected.held_back_images, *protected.everyday],
         encoded=images,
     )

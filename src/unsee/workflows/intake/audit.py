@@ -1,7 +1,6 @@
 """Check and read everything that the user gave to `audit`, before any model loads."""
 
 import random
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,14 +101,6 @@ def read_evidence(asked: AuditInputs, kind: Kind, concepts: Mapping[str, Names])
     if asked.neighbours:
         found.neighbours = {name: usable(photos) for name, photos in _neighbours(asked.neighbours, concepts).items()}
     return found
-
-
-def check_writable(out: Path) -> None:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        raise InputError(f"--out: cannot write into {out}: {error.strerror}.") from None
 
 
 def _probes(typed: Sequence[str], kind: Kind) -> tuple[tuple[str, ...], list[str]]:

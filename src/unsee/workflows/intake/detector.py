@@ -28,7 +28,7 @@ def read_detector_request(
     earlier: Earlier, inputs: Inputs, method: DetectorMethod, is_chosen: bool
 ) -> tuple[Request, Boxes]:
     """`is_chosen`: whether the user named the method."""
-    if method.needs == "photos" and inputs.data is None and inputs.images is None:
+    if method.needs == "photos" and inputs.data is None and not inputs.photo_folder:
         raise InputError(f"{method.name} needs photos. Give them with --images DIR, one folder a concept.")
     if method.needs == "boxes" and inputs.data is None:
         raise InputError(
@@ -38,8 +38,8 @@ def read_detector_request(
     # Beside boxes, --images is only where their photos lie.
     loose = replace(inputs, data=None, retain=[path for path in inputs.retain if path not in files])
     request = read_request(earlier, replace(loose, images=None) if files else loose, needs_photos=False)
-    if inputs.images and not files and not request.photos:
-        raise InputError(f"No photos of these concepts in {inputs.images}. --images takes one folder a concept.")
+    if inputs.photo_folder and not files and not request.photos:
+        raise InputError(f"No photos of these concepts in {inputs.photo_folder}. --images takes one folder a concept.")
 
     boxes, protection = Boxes(), request.protection
     for path in files:

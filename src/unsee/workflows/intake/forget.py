@@ -1,5 +1,7 @@
 """Check and read everything that the user gave to `forget`, before any model loads."""
 
+import os
+import random
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from typing import Self
 from unsee.data.names import Names, clean_name, name_key, numbers_of
 from unsee.data.photos import Photo, folders_for, is_photo, read_photos
 from unsee.data.questions import Conversation, read_and_summarise
+from unsee.data.requests import SHEETS
 from unsee.data.summary import Summary
 from unsee.errors import InputError
 from unsee.storage import layout
@@ -17,6 +20,8 @@ from unsee.storage.manifest import ConceptRecord, Manifest, Protection, StoredCo
 from unsee.storage.store import Store
 
 MAX_CONCEPTS = 1000
+CHECKED = 2
+"""How many earlier concepts a request measures again. `audit` measures them all."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,12 @@ class Inputs:
     keep: Sequence[str] = ()
     retain: Sequence[Path] = ()
     erased: Sequence[str] = ()
+    folders: Sequence[Path] | None = None
+    """Those of a sheet's row, which has one concept. `images` then serves only `keep`."""
+
+    @property
+    def photo_folder(self) -> Path | None:
+        return self.images if self.folders is None else next(iter(self.folders), None)
 
 
 @dataclass(frozen=True)
@@ -57,11 +68,30 @@ class Request:
     erased: list[str] = field(default_factory=list)
     """Those of them that had been erased, and are given again so that the workspace can be migrated."""
     restoring: dict[str, ConceptRecord] = field(default_factory=dict)
+    tuned: str | None = None
+    """The digest of a fine-tuned release that is to be the base."""
     photos: dict[str, Photo] = field(default_factory=dict)
     """This request's own, by digest. Earlier ones are in the vault, already encoded."""
     conversations: list[Conversation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     read: list[Summary] = field(default_factory=list)
+
+    def action(self) -> tuple[str, list[str]]:
+        """For the ledger, with the concepts that it is about."""
+        if self.restoring:
+            return "restore", list(self.restoring)
+        if self.named and not self.tuned:
+            return "forget", self.named
+        return "rebase" if self.tuned else "migrate" if self.concepts else "open", list(self.concepts)
+
+    def method_name(self, trained_by: str) -> str:
+        """For the report."""
+        return "restore" if self.restoring else "rebase" if self.tuned else trained_by
+
+    def sample(self, staying: Sequence[str], count: int) -> list[str]:
+        """Of these earlier concepts, in a random order. Each request draws its own, and a new base takes them all."""
+        rng = random.Random(" ".join(self.concepts[id_].name for id_ in self.named) + str(len(staying)))
+        return rng.sample(staying, len(staying) if self.tuned else min(count, len(staying)))
 
     def photos_by_owner(self) -> dict[str, list[str]]:
         photos = {concept_id: record.all_photos() for concept_id, record in self.concepts.items()}
@@ -92,13 +122,16 @@ def read_request(earlier: Earlier, inputs: Inputs, *, needs_photos: bool = True)
 
     living = earlier.forgotten | earlier.restored
     for name in names:
-        photos = photos_of(name, images, alone=len(names) == 1, has_rows=bool(rows[name]), read=request.read)
+        if inputs.folders is None:
+            photos = photos_of(name, images, alone=len(names) == 1, has_rows=bool(rows[name]), read=request.read)
+        else:
+            photos = [photo for folder in inputs.folders for photo in _photos(folder, request.read)]
         photos += [talk.photo for talk in rows[name] if talk.photo]
         record = request.add(name, photos, rows[name]).model_copy(update={"aliases": also_called[name]})
         known = find_concept(name, living)
         record = living[known].joined(record) if known else record
         if needs_photos and not record.photos:
-            where = f"in {images}" if images else "given"
+            where = f"in {inputs.photo_folder}" if inputs.photo_folder else "given"
             raise InputError(f"No photos of {name!r} {where}. --images takes one folder a concept, named after it.")
         request.named.append(known or secrets.token_hex(6))
         request.concepts[request.named[-1]] = record
@@ -219,3 +252,9 @@ def _check_conflicts(request: Request) -> None:
     for record in request.concepts.values():
         for digest in protected.intersection(record.photos, request.photos):
             raise InputError(f"{request.photos[digest].path} is both a photo of {record.name!r} and one to protect.")
+
+
+def refuse_sheets(concepts: Sequence[object]) -> None:
+    for name in map(str, concepts):
+        if name.lower().endswith(SHEETS) and os.path.lexists(name):
+            raise InputError(f"{name} is a table, and not a concept's name. For a sheet of requests: --requests {name}")

@@ -24,6 +24,7 @@ from unsee.models.checkpoint import load_detector
 from unsee.models.detectors.base import Detector, View
 from unsee.models.device import Compute
 from unsee.models.source import Source
+from unsee.models.weights import Update
 from unsee.progress import Progress, tracked
 
 _OTHER_NOUNS = 40
@@ -32,10 +33,13 @@ _MODEL_LABELLED = "{} photos came with no boxes, so theirs are model-labelled: t
 
 
 def audit_detector(
-    sources: Sequence[Source], spec: EvalSpec[WeightMemory], compute: Compute, progress: Progress
+    sources: Sequence[tuple[Source, Sequence[Update]]],
+    spec: EvalSpec[WeightMemory],
+    compute: Compute,
+    progress: Progress,
 ) -> Measurements:
     progress("Loading the detectors", 0, 1)
-    original, release = (load_detector(source, compute) for source in sources)
+    original, release = (load_detector(source, compute, updates) for source, updates in sources)
     return measure(original, release, spec, DetectorGoals(), progress)
 
 

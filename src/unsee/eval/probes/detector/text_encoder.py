@@ -51,8 +51,8 @@ def text_figures(
     pairs = islice(zip(cycle(kept), cycle(EVALUATION)), max(len(kept), len(EVALUATION)))
     if memories and (wordings := original.fitting([template.format(name) for name, template in pairs])):
         yield figure("kept_words", "--keep: new wordings read as before", wordings, _CHANGED, at_least=goals.kept)
-    if memories and (unrelated := [noun for noun in nouns if not any(noun in target.claimed for target in memories)]):
-        yield figure("words", "held-back nouns still understood", unrelated, _LOST, at_least=goals.kept)
+    if memories and nouns:
+        yield figure("words", "held-back nouns still understood", nouns, _LOST, at_least=goals.kept)
 
 
 def changed_words(

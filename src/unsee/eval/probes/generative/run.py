@@ -20,6 +20,7 @@ from unsee.models.checkpoint import load_model
 from unsee.models.device import Compute
 from unsee.models.source import Source
 from unsee.models.vlm import VisionLanguageModel
+from unsee.models.weights import Update
 from unsee.progress import Progress, tracked
 
 Load = Callable[[], VisionLanguageModel]
@@ -28,9 +29,9 @@ _WITHOUT_PHOTOS = ("facts", "text-only", "given", "quantisation", "other-memorie
 
 
 def audit_generative(
-    sources: Sequence[Source], spec: EvalSpec[Memory], compute: Compute, progress: Progress
+    sources: Sequence[tuple[Source, Sequence[Update]]], spec: EvalSpec[Memory], compute: Compute, progress: Progress
 ) -> Measurements:
-    original, release = (partial(load_model, source, compute) for source in sources)
+    original, release = (partial(load_model, source, compute, updates) for source, updates in sources)
     evaluator = Evaluator(spec, Goals(), progress)
     progress("Loading the original", 0, 1)
     evaluator.begin(original())

@@ -1,6 +1,5 @@
 """A model as the probes question it: with or without a memory, on photos that are encoded once."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -40,12 +39,8 @@ class FeatureCache:
         self._tower = b""
 
     def use(self, model: VisionLanguageModel) -> None:
-        language = {*model.network.get_decoder().parameters(), model.network.get_output_embeddings().weight}
-        digest = hashlib.sha256()
-        for weight in (weight for weight in model.network.parameters() if weight not in language):
-            digest.update(weight.detach().float().cpu().contiguous().numpy().data)
-        if digest.digest() != self._tower:
-            self._images, self._tower = {}, digest.digest()
+        if (digest := model.vision_digest()) != self._tower:
+            self._images, self._tower = {}, digest
 
     def image(self, model: VisionLanguageModel, shown: AnyImage, change: str) -> ImageFeatures:
         if isinstance(shown, ImageFeatures):
