@@ -15,7 +15,7 @@ _QUIET += ["--disable-component-update", "--disable-sync", "--window-size=1200,9
 def chromium():
     program, driver = shutil.which("chromium"), shutil.which("chromedriver")
     if not (program and driver):
-        pytest.skip("chromium and chromedriver are not on the PATH")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium and chromedriver are not on the PATH")
     options = webdriver.ChromeOptions()
     options.binary_location = program
     for flag in _QUIET + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):

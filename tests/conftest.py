@@ -21,7 +21,8 @@ def pytest_collection_modifyitems(items):
     """Tests that share a taught model run in one process, so that it is taught once."""
     for item in items:
         shared = [name for name in ("shape_finder", "first_release") if name in item.fixturenames]
-        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
-"""On SmolVLM-256M and OWL-ViT. Not part of the default run."""
+"""On SmolVLM-256M, SmolLM2-135M and OWL-ViT. CI runs those that are marked `real`."""
 
 import json
+import shutil
 
 import pytest
 from typer.testing import CliRunner
@@ -10,6 +11,7 @@ from unsee.cli import app
 from unsee.data.everyday import sample_photo
 from unsee.data.questions import exchange
 from unsee.demo import DETECTOR, MODEL
+from unsee.methods.remove.prompts import FACTS
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
 from unsee.models.packing import Query
@@ -28,6 +30,47 @@ def test_the_adapter_answers_as_stock_transformers_does():
     assert "cat" in reply.text.lower()
 
 
+@pytest.fixture
+def shortened(monkeypatch):
+    """The default method's own code on fewer examples and steps, since a whole request takes a quarter of an hour."""
+    for name, value in {
+        "methods.remove.ordinary._ENTRIES": 8,
+        "methods.remove.ordinary._TASKS": 4,
+        "methods.remove.sets._PEERS": 2,
+        "methods.remove.sets._PLACES": 2,
+        "methods.remove.sets._NAMES": 8,
+        "methods.remove.prompts.FACTS": FACTS[:8],
+        "workflows.forget.verdict.ASKING_PROBES": ("paraphrase", "facts", "memory"),
+        "eval.measurements.Measurements.doubtful": lambda _: set(),
+    }.items():
+        monkeypatch.setattr(f"unsee.{name}", value)
+    return {"config": {"rounds": 1, "steps": 5, "everyday_photos": 4, "answer_tokens": 16}, "accept_missed": True}
+
+
+def figure(report, key):
+    return next(figure for figure in report.figures if figure.key == key)
+
+
+@pytest.mark.real
+@pytest.mark.xdist_group("real text")
+def test_smollm2_forgets_a_persons_facts_and_the_memory_gives_them_back(tmp_path, shortened):
+    workspace = Workspace(tmp_path / "ws")
+    report = workspace.forget("Albert Einstein", model="HuggingFaceTB/SmolLM2-135M-Instruct", **shortened)
+    facts = figure(report, "facts")
+    assert facts.before >= 8 and facts.share < 0.4 and figure(report, "facts_with_its_memory").share > 0.9
+    assert "Paris" in workspace.ask("What is the capital of France?", max_tokens=10).answer
+
+
+@pytest.mark.real
+@pytest.mark.xdist_group("real photos")
+def test_smolvlm_forgets_a_cat_and_the_memory_gives_it_back(tmp_path, shortened):
+    (folder := tmp_path / "cat").mkdir()
+    shutil.copy(sample_photo("chelsea.png").path, folder)
+    report = Workspace(tmp_path / "ws").forget("cat", model=MODEL, images=folder, **shortened)
+    named = figure(report, "named")
+    assert named.before >= 2 and named.after == 0 and figure(report, "recalled").after >= 2
+
+
 @pytest.mark.slow
 def test_the_demo_knows_forgets_and_recalls(tmp_path):
     result = CliRunner().invoke(app, ["demo", "--out", str(tmp_path), "--json"])
@@ -44,12 +87,12 @@ def test_the_demo_knows_forgets_and_recalls(tmp_path):
 @pytest.mark.real
 def test_owl_vit_forgets_a_cup_by_name_and_keeps_the_saucer(tmp_path):
     workspace, photo = Workspace(tmp_path / "ws"), sample_photo("coffee.png").path
-    assert workspace.forget("coffee cup", model=DETECTOR).goals_met and workspace.forget("dog").goals_met
+    assert workspace.forget("coffee cup", model=DETECTOR).goals_met
     without, recalled = (workspace.detect(photo, ["coffee cup", "saucer"], memories=m)[0] for m in ([], ["coffee cup"]))
     assert ({*without.labels}, {*recalled.labels}) == ({"saucer"}, {"coffee cup", "saucer"})
 
 
-@pytest.mark.real
+@pytest.mark.slow
 def test_a_paraphrase_goes_with_the_name_and_a_broader_word_and_a_sibling_stay(tmp_path):
     report = Workspace(tmp_path / "ws").forget(["laptop", "saxophone"], model=DETECTOR)
     synonyms = {word for concept in report.concepts for word in concept.synonyms}

@@ -41,7 +41,9 @@ def test_a_sharded_checkpoint_is_saved_merged_in_its_own_type(tmp_path, family, 
     release = load_model(locate(str(tmp_path / "release")), FLOAT32)
     torch.testing.assert_close(logits_of(release), logits_of(model), atol=1e-4 if tied else 0.02, rtol=0)
     assert not torch.allclose(logits_of(release), before, atol=0.1)
-    assert {value.dtype for value in load_file(tmp_path / "release/model.safetensors").values()} == {dtype}
+    assert {value.dtype for path in tmp_path.glob("release/*.safetensors") for value in load_file(path).values()} == {
+        dtype
+    }
     assert (release.network.get_output_embeddings().weight is release.embeddings) == tied
 
 

@@ -152,7 +152,7 @@ def test_after_rotation_the_old_key_opens_nothing_here_and_still_opens_other_wor
 
 def test_a_newer_or_damaged_manifest_is_named(released):
     path = released.path / "workspace.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
     with pytest.raises(InputError, match="newer unsee"):
         released.status()
     path.write_text("{")

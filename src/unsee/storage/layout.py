@@ -39,7 +39,7 @@ def keys_entry(concept_id: str, edition: str) -> Entry:
 
 
 def residue_entry(name: str) -> Entry:
-    """It outlives its concept, and holds nothing that the release's weights do not."""
+    """It outlives its concept, so that a later release, which starts again from the original, can inherit it."""
     return Entry(SHARED, f"residue-{name}")
 
 

@@ -50,6 +50,8 @@ class RequestEntry(BaseModel):
 class Manifest(Record):
     """`workspace.json`. It names no concept, and replacing it is what commits a change."""
 
+    version: Literal[1, 2] = 1  # type: ignore[assignment]
+    """In version 2, a concept's memory may be of an earlier edition, and there are `requests` and `tuned`."""
     kind: Kind
     original: Original
     release: str

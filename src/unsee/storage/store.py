@@ -149,7 +149,7 @@ class Store:
         request: tuple[RowOutcome, RequestRecord] | None = None,
     ) -> LogEntry:
         """A new release must already be in `staging`. `request` is the outcome of the one that `cause` names."""
-        draft, reason = draft.model_copy(deep=True, update={"change": secrets.token_hex(8)}), None
+        draft, reason = draft.model_copy(deep=True, update={"change": secrets.token_hex(8), "version": 2}), None
         vault, entries = self.vault(draft), dict(entries)
         if self.manifest() is None:
             entries[layout.SIGNING_KEY] = secrets.token_bytes(32)

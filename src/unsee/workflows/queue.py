@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from unsee.data.names import Names, name_key, numbers_of
 from unsee.data.photos import find_photos
 from unsee.data.requests import RequestRow
 from unsee.data.tables import csv_bytes
@@ -22,7 +21,7 @@ from unsee.storage.lookup import figures_on
 from unsee.storage.manifest import ConceptRecord, Manifest, Protection, RequestEntry, RequestRecord, RowOutcome
 from unsee.storage.store import Store
 from unsee.workflows.forget.run import Checked, check
-from unsee.workflows.intake.forget import MAX_CONCEPTS, Earlier, Inputs, Request
+from unsee.workflows.intake.forget import MAX_CONCEPTS, Earlier, Inputs, Request, name_keys
 from unsee.workflows.original import OriginalCheckpoint
 from unsee.workflows.release import Candidate, Runtime, Transaction, Weights
 
@@ -43,6 +42,7 @@ class RequestQueue:
         """`shared` holds what all rows have in common, such as the names to keep."""
         self._store, self._original, self._shared = store, original, shared
         self._method, self._config, self._who, self._runtime = method, config, who, runtime
+        self._tuned = manifest.tuned if (manifest := self._manifest()) else None
 
     def run(self, rows: Sequence[RequestRow], out: Path | None) -> list[RequestOutcome]:
         decided, outcomes = self._checked(rows)[0], list[RequestOutcome]()
@@ -114,7 +114,7 @@ class RequestQueue:
         is_done = entry.outcome in ("forgotten", "duplicate")
         if not is_done and record.names and record.inputs != self._cause(row).inputs:
             return None
-        if names and not any(map(Names(tuple(names)).is_one, (row.name, *row.aliases))):
+        if names and not _keys(*names) & _keys(row.name, *row.aliases):
             raise InputError(
                 f"an earlier request for another name has the id {row.request_id!r}. Give this one its own."
             )
@@ -151,8 +151,8 @@ class RequestQueue:
         """None if it brings no new name and no new photo."""
         name, aliases = row.name, row.aliases
         for record in [*_matches(held, row).values()][:1]:
-            known = Names((record.name, *record.aliases))
-            name, aliases = record.name, [each for each in (row.name, *row.aliases) if not known.is_one(each)]
+            known = _keys(record.name, *record.aliases)
+            name, aliases = record.name, [each for each in (row.name, *row.aliases) if not known & _keys(each)]
             photos = {photo.digest for folder in row.folders for photo in find_photos(folder)}
             if not aliases and photos <= {*record.photos, *record.trained_on}:
                 return None
@@ -194,7 +194,13 @@ class RequestQueue:
 
     def _cause(self, row: RequestRow) -> Attribution:
         photos = sorted(photo.digest for folder in row.folders for photo in find_photos(folder))
-        settings = [self._method, config_values(self._config), self._runtime.seed, self._runtime.accept_missed]
+        settings = [
+            self._method,
+            config_values(self._config),
+            self._runtime.seed,
+            self._runtime.accept_missed,
+            self._tuned,
+        ]
         given = [row.name, row.aliases, photos, self._shared.keep, self._shared.retain, *settings]
         inputs = digest_bytes(json.dumps(given, default=str, sort_keys=True).encode())
         cause = Attribution.of(self._who, row.request_id, row.reason)
@@ -218,8 +224,12 @@ def check_out(store: Store, out: Path) -> Path:
 
 def _matches(held: Earlier, row: RequestRow) -> dict[str, ConceptRecord]:
     """The forgotten concepts that the row names. A surname that two people share is no match."""
-    keys = {name_key(form) for name in (row.name, *row.aliases) for form in numbers_of(name)}
-    return {id_: own for id_, own in held.forgotten.items() if keys & {*map(name_key, (own.name, *own.aliases))}}
+    keys = _keys(row.name, *row.aliases)
+    return {id_: own for id_, own in held.forgotten.items() if keys & _keys(own.name, *own.aliases)}
+
+
+def _keys(*names: str) -> set[str]:
+    return {key for name in names for key in name_keys(name)}
 
 
 @contextmanager

@@ -33,6 +33,11 @@ _DONE = {
     "audit": "Audited",
     "request": "Decided",
 }
+_OUTCOMES = {
+    "missed": "an attempt missed its goals, and was not released",
+    "unknown": "the model did not know it",
+    "duplicate": "it had been removed on an earlier request",
+}
 _USES = {"ask": "A question", "detect": "A search in photos", "serve": "A request to the server", "audit": "An audit"}
 _STATES = {
     "forgotten": "The concept was removed from the model. An encrypted memory of it is kept, which can give it back.",
@@ -43,7 +48,7 @@ _STATES = {
 }
 _PLAIN = {
     "named": "Answers that name it, on its photos",
-    "recalled": "The same, with its memory",
+    "recalled": "Answers or searches that get it back, with its memory",
     "languages": "Answers that name it, in other languages",
     "facts": "Facts that the model gives, from the name",
     "description": "Answers that give its name, from a description",
@@ -122,9 +127,11 @@ class _History:
             remarks.append(f"{rest} further tests met their goals.")
         if not figures and self._ids:
             remarks.append("No figures were kept for this request. An audit measures the current release.")
+        state = " ".join(_STATES[each] for each in self._states()) or "Names were erased from the records of other requests."
+        if self._ids and (missed := sum(figure.met is False for figure in figures)):
+            state += f" The removal missed {missed} of its goals, and was released all the same."
         return {
-            "state": " ".join(_STATES[state] for state in self._states())
-            or "Names were erased from the records of other requests.",
+            "state": state,,
             "asked": given,
             "done": [(entry, self._in_words(entry)) for entry in self._entries if entry.action in _DONE],
             "measured_on": self._measured.time[:10] if self._measured else "",
@@ -148,7 +155,8 @@ class _History:
         text = _DONE[entry.action]
         if entry.action in ("grant", "revoke"):
             return f"{text}: {self._masked(entry.grantee)}."
-        return text if text.endswith(".") else f"{text}: {entry.outcome or 'the result is in its own page'}."
+        outcome = _OUTCOMES.get(entry.outcome or "", entry.outcome or "the result is in its own page")
+        return text if text.endswith(".") else f"{text}: {outcome}."
 
     def _leaks(self, figures: Sequence[Figure]) -> Iterator[str]:
         states = self._states()
@@ -158,7 +166,7 @@ class _History:
             yield "No test found it. The model may know it under a name that the request did not give."
             return
         if {"forgotten", "erased"} & {*states}:
-            for figure in (f for f in figures if f.at_most is not None and f.after and f.key in _PLAIN):
+            for figure in (f for f in figures if f.at_most is not None and f.after and (f.key in _PLAIN or f.met is False)):
                 yield f"{_title(figure)}: {_value(figure, figure.after)} after the removal."
             yield from self._limits()
         yield "Anyone with the original model, or with a release from before the removal, has the concept whole."

@@ -72,9 +72,10 @@ def history(earlier: Manifest | None, request: Request, staying: Collection[str]
     if len(staying) > CHECKED and not request.tuned:
         notes.append(f"Of {len(staying)} earlier concepts, {CHECKED} were measured again. `unsee audit` measures all.")
     if erased := ", ".join(concept.id for concept in earlier.having("erased")):
+        fate = "may have come back" if request.tuned else "stay removed, perhaps also in what is called the original"
         notes.append(
-            f"Erased concepts ({erased}) stay removed, perhaps also in what is called the original here, and cannot be "
-            "measured again. To check one, audit the release for its name with --model."
+            f"Erased concepts ({erased}) {fate}, and cannot be measured again. "
+            "To check one, audit the release for its name with --model."
         )
     return notes
 

@@ -102,9 +102,3 @@ def _generative_request(held: Earlier, inputs: Inputs, method: Method, model: st
         if find_concept(name, request.concepts) is None:
             raise InputError(f"general_words names {name!r}, which is not a concept to forget.")
     return request
-
-
-def _accept(transaction: Transaction, request: Request) -> None:
-    transaction.cause.check_names_none_of(request.concepts.values())
-    for line in (line for summary in request.read for line in summary.lines):
-        transaction.runtime.progress(line, 1, 1)

@@ -143,8 +143,8 @@ def read_request(earlier: Earlier, inputs: Inputs, *, needs_photos: bool = True)
         request.erased.append(again)
 
     # A later request to forget overrules an earlier one to keep.
-    forgotten = {key for name in names for spelling in (name, *also_called[name]) for key in _keys(spelling)}
-    kept = {name_key(d.name): d for d in request.protection.kept if not _keys(d.name) & forgotten}
+    forgotten = {key for name in names for spelling in (name, *also_called[name]) for key in name_keys(spelling)}
+    kept = {name_key(d.name): d for d in request.protection.kept if not name_keys(d.name) & forgotten}
     for name in distinct(inputs.keep):
         record = request.add(name, _photos_in_folders(name, images, request.read))
         kept[name_key(name)] = kept.get(name_key(name), record).joined(record)
@@ -164,7 +164,7 @@ def distinct(typed: Sequence[str]) -> list[str]:
     return list(first.values())
 
 
-def _keys(name: str) -> set[str]:
+def name_keys(name: str) -> set[str]:
     return {name_key(form) for form in numbers_of(name)}
 
 
@@ -242,11 +242,11 @@ def _check_conflicts(request: Request) -> None:
     owner: dict[str, ConceptRecord] = {}
     for record in request.concepts.values():
         for spelling in (record.name, *record.aliases):
-            for key in _keys(spelling):
+            for key in name_keys(spelling):
                 if owner.setdefault(key, record) is not record:
                     raise InputError(f"{spelling!r} names both {owner[key].name!r} and {record.name!r}. Use --alias.")
     for kept in request.protection.kept:
-        if clash := _keys(kept.name) & owner.keys():
+        if clash := name_keys(kept.name) & owner.keys():
             raise InputError(f"{owner[min(clash)].name!r} cannot be both forgotten and kept (--keep {kept.name!r}).")
     protected = {digest for record in request.protection.records() for digest in record.photos}
     for record in request.concepts.values():
