@@ -127,11 +127,14 @@ class _History:
             remarks.append(f"{rest} further tests met their goals.")
         if not figures and self._ids:
             remarks.append("No figures were kept for this request. An audit measures the current release.")
-        state = " ".join(_STATES[each] for each in self._states()) or "Names were erased from the records of other requests."
+        state = (
+            " ".join(_STATES[each] for each in self._states())
+            or "Names were erased from the records of other requests."
+        )
         if self._ids and (missed := sum(figure.met is False for figure in figures)):
             state += f" The removal missed {missed} of its goals, and was released all the same."
         return {
-            "state": state,,
+            "state": state,
             "asked": given,
             "done": [(entry, self._in_words(entry)) for entry in self._entries if entry.action in _DONE],
             "measured_on": self._measured.time[:10] if self._measured else "",
@@ -166,7 +169,9 @@ class _History:
             yield "No test found it. The model may know it under a name that the request did not give."
             return
         if {"forgotten", "erased"} & {*states}:
-            for figure in (f for f in figures if f.at_most is not None and f.after and (f.key in _PLAIN or f.met is False)):
+            for figure in (
+                f for f in figures if f.at_most is not None and f.after and (f.key in _PLAIN or f.met is False)
+            ):
                 yield f"{_title(figure)}: {_value(figure, figure.after)} after the removal."
             yield from self._limits()
         yield "Anyone with the original model, or with a release from before the removal, has the concept whole."
