@@ -1,1 +1,1 @@
-"""The two papers' benchmarks, and one of speed."""
+"""The two papers' benchmarks, one of speed, and one of a long queue of requests."""

@@ -59,6 +59,16 @@ class SpeedPlan(NamingPlan):
     """Further runs of the default, as concepts and photos of each."""
 
 
+class QueuePlan(NamingPlan):
+    requests: int = Field(100, ge=0)
+    """At most."""
+    batches: int = Field(10, ge=1, le=10_000)
+    """The release is measured after each."""
+    sentences: PositiveInt = 500
+    made_up: tuple[PositiveInt, ...] = (1000, 10_000)
+    """The numbers of concepts at which the commands are timed."""
+
+
 _FEW = {"training_photos": 4, "test_photos": 4, "neighbour_photos": 0, "questions": 12}
 _BRIEF_DEFAULT = {"steps": 16}
 QUICK: Mapping[type[Plan], dict[str, Any]] = {
@@ -68,4 +78,7 @@ QUICK: Mapping[type[Plan], dict[str, Any]] = {
     DetectionPlan: {"ratios": (1, 5), "rates": (1,), "class_photos": 6, "other_photos": 24, "ablations": False}
     | {"settings": {"all": {"steps": 24, "concept_photos": 6, "retained_photos": 16, "exam_photos": 1}}},
     SpeedPlan: _FEW | {"concepts": 1, "plain_steps": 25, "scaling": (), "settings": {"all": {"everyday_photos": 4}}},
+    QueuePlan: _FEW
+    | {"requests": 3, "batches": 1, "sentences": 50, "made_up": (10, 100)}
+    | {"settings": {"all": {"rounds": 1, "everyday_photos": 4}, "remove": _BRIEF_DEFAULT}},
 }

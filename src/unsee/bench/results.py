@@ -16,6 +16,8 @@ class Table(BaseModel):
     rows: list[Row]
     across: str = "method"
     """The column along a plot's horizontal axis."""
+    series: str = "method"
+    """The column whose values each have a colour."""
     plotted: list[str] = []
 
 

@@ -1,8 +1,10 @@
 """One run of a suite: what it runs on, and its *cells*, each of which is measured once and then kept."""
 
 import json
+import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from unsee.bench.results import Row
-from unsee.errors import InputError
+from unsee.errors import InputError, NewKeyWarning
 from unsee.files import digest_bytes, locked, write_atomically
 from unsee.models import distributed
 from unsee.models.checkpoint import save_edited
@@ -71,6 +73,14 @@ class Run:
             yield place
 
     @contextmanager
+    def resumable(self, spec: Row) -> Iterator[Path]:
+        """A scratch folder for a long cell. It outlives an interruption, and goes once the work in it is done."""
+        (folder := self.out.resolve() / f".unfinished-{self._path(spec).stem}").mkdir(parents=True, exist_ok=True)
+        with locked(folder / _IN_USE):
+            yield folder
+        shutil.rmtree(folder)
+
+    @contextmanager
     def saved(self, updates: Iterable[Update]) -> Iterator[Source]:
         with self.scratch() as folder:
             save_edited(self.source, [[*updates]], folder)
@@ -80,6 +90,21 @@ class Run:
         identity = [version("unsee"), self.digest, self.compute.device.type, self.compute.dtype_name, self.seed]
         key = json.dumps([identity, self.data, spec], sort_keys=True)
         return self.out / "cells" / f"{digest_bytes(key.encode())[:24]}.json"
+
+
+@contextmanager
+def own_key(folder: Path) -> Iterator[None]:
+    """Inside, the master key lies in this folder, and so does the cache, which `erase` would empty."""
+    own = {"UNSEE_KEY_FILE": str(folder / "master.key"), "XDG_CACHE_HOME": str(folder / "cache")}
+    users = {name: os.environ[name] for name in own if name in os.environ}
+    os.environ.update(own)
+    try:
+        with warnings.catch_warnings(action="ignore", category=NewKeyWarning):
+            yield
+    finally:
+        for name in own:
+            del os.environ[name]
+        os.environ.update(users)
 
 
 def clear_abandoned(out: Path) -> None:

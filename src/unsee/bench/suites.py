@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from unsee.bench.plans import QUICK, DetectionPlan, MemoryPlan, Plan, SpeedPlan
+from unsee.bench.plans import QUICK, DetectionPlan, MemoryPlan, Plan, QueuePlan, SpeedPlan
 from unsee.bench.results import Benchmark
 from unsee.errors import InputError
 from unsee.files import check_replaceable, check_writable
@@ -16,7 +16,13 @@ from unsee.workflows.arguments import PathLike, check_seed, config_of, listed, o
 
 DEFAULT_OUT = "unsee-bench"
 _GENERATIVE, _DETECTOR = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/owlvit-base-patch32"
-_SUITES: dict[str, type[Plan]] = {"memory": MemoryPlan, "detection": DetectionPlan, "speed": SpeedPlan}
+_KINDS = {"generative": "vision-language model", "text": "text model", "detector": "detector"}
+_SUITES: dict[str, type[Plan]] = {
+    "memory": MemoryPlan,
+    "detection": DetectionPlan,
+    "speed": SpeedPlan,
+    "queue": QueuePlan,
+}
 
 
 def run_benchmark(
@@ -35,7 +41,7 @@ def run_benchmark(
     distributed: bool = False,
     progress: Progress = silent,
 ) -> Benchmark:
-    """Run `memory`, `detection` or `speed`, and write its tables and plots into `out`. The same call resumes.
+    """Run `memory`, `detection`, `speed` or `queue`, and write its tables and plots into `out`. The same call resumes.
 
     `outside` holds questions on general ability, or for a detector the boxes of another data set.
     """
@@ -47,7 +53,12 @@ def run_benchmark(
     plan, is_detection = _plan(_SUITES[suite], quick, listed(methods), config), suite == "detection"
     # Each suite's module has `read`, which checks the data, and `measure`.
     module = import_module(f"unsee.bench.{suite}.suite")
-    given = module.read(folder, optional_path(outside), plan, seed)
+    name = str(model or (_DETECTOR if is_detection else _GENERATIVE))
+
+    from unsee.models.source import locate
+
+    by_model = {"sees": locate(name, weights=False).kind != "text"} if suite == "queue" else {}
+    given = module.read(folder, optional_path(outside), plan, seed, **by_model)
     check_writable(path_of(out))
     _check_names_free(suite, path_of(out))
 
@@ -55,13 +66,10 @@ def run_benchmark(
     from unsee.bench.writing import write
     from unsee.models.device import choose_compute, described
     from unsee.models.distributed import on_main_process, process_group
-    from unsee.models.source import locate
 
-    name = str(model or (_DETECTOR if is_detection else _GENERATIVE))
-    if locate(name, weights=False).kind != ("detector" if is_detection else "generative"):
-        raise InputError(
-            f"The {suite} suite takes a {'detector' if is_detection else 'vision-language model'}, unlike {name}."
-        )
+    kinds = ["detector"] if is_detection else ["generative", "text"] if suite == "queue" else ["generative"]
+    if locate(name, weights=False).kind not in kinds:
+        raise InputError(f"The {suite} suite takes a {' or a '.join(_KINDS[kind] for kind in kinds)}, unlike {name}.")
     with process_group(distributed):
         compute = choose_compute(device, dtype)
         on_main_process(lambda: clear_abandoned(path_of(out)))
@@ -69,7 +77,7 @@ def run_benchmark(
         fields["notes"] += [
             "--quick takes a small sample and few steps. It shows that all runs, and ranks nothing."
         ] * quick
-        fields["notes"] += ["The papers' own figures come from other models and data."]
+        fields["notes"] += ["The papers' own figures come from other models and data."] * (suite != "queue")
         result = Benchmark(
             suite=suite,
             model=name,

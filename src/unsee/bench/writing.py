@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from unsee.bench.results import Benchmark, Table, written
@@ -42,24 +43,38 @@ def _markdown(result: Benchmark) -> str:
 
 
 def _plot(table: Table) -> bytes:
-    """A panel for each figure, and in it a bar for each method at each value of the column across."""
-    places, methods = (list(dict.fromkeys(row[key] for row in table.rows)) for key in (table.across, "method"))
-    width = 0.8 / (1 if table.across == "method" else len(methods))
-    figure = Figure(figsize=(max(7, 3 + 0.3 * len(table.rows)), 1 + 2.2 * len(table.plotted)), layout="constrained")
+    """A panel for each figure."""
+    is_curve = table.across == "requests"
+    width = 7 if is_curve else max(7, 3 + 0.3 * len(table.rows))
+    figure = Figure(figsize=(width, 1 + 2.2 * len(table.plotted)), layout="constrained")
     panels = figure.subplots(len(table.plotted), sharex=True, squeeze=False)[:, 0]
     for panel, key in zip(panels, table.plotted, strict=True):
-        for number, method in enumerate(methods):
-            rows = [row for row in table.rows if row["method"] == method and row[key] is not None]
-            shift = (number + 0.5) * width - 0.4 if table.across != "method" else 0
-            positions = [places.index(row[table.across]) + shift for row in rows]
-            colour = colormaps["tab20"]((2 * number + number // 10) % 20)
-            bars = panel.bar(positions, [row[key] for row in rows], width, color=colour, label=method)
-            panel.bar_label(bars, fmt="%.3g", fontsize=7)
+        (_curve if is_curve else _bars)(panel, table, key)
         panel.set_ylabel(key)
         panel.margins(y=0.15)
-    panels[-1].set_xticks(range(len(places)), map(written, places), rotation=90 * (len(places) > 8), parse_math=False)
     panels[-1].set_xlabel(table.across)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     figure.suptitle(table.title)
     figure.savefig(content := io.BytesIO(), format="png", dpi=110)
     return content.getvalue()
+
+
+def _curve(panel: Axes, table: Table, key: str) -> None:
+    rows = [row for row in table.rows if row[key] is not None]
+    panel.plot([row[table.across] for row in rows], [row[key] for row in rows], "o-", label=table.rows[0][table.series])
+    panel.locator_params("x", integer=True)
+
+
+def _bars(panel: Axes, table: Table, key: str) -> None:
+    """One for each of the series, at each value of the column across."""
+    places, series = (list(dict.fromkeys(row[column] for row in table.rows)) for column in (table.across, table.series))
+    is_grouped = table.across != table.series
+    width = 0.8 / (len(series) if is_grouped else 1)
+    for number, label in enumerate(series):
+        rows = [row for row in table.rows if row[table.series] == label and row[key] is not None]
+        shift = (number + 0.5) * width - 0.4 if is_grouped else 0
+        positions = [places.index(row[table.across]) + shift for row in rows]
+        colour = colormaps["tab20"]((2 * number + number // 10) % 20)
+        bars = panel.bar(positions, [row[key] for row in rows], width, color=colour, label=label)
+        panel.bar_label(bars, fmt="%.3g", fontsize=7)
+    panel.set_xticks(range(len(places)), map(written, places), rotation=90 * (len(places) > 8), parse_math=False)

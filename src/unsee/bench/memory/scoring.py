@@ -100,15 +100,11 @@ class NamingScorer:
             for name in tracked(list(memories), "Measuring the release", progress)
         ]
         answers, named, recalled = (sum(column) for column in zip(*each, strict=True))
-        surviving = sum(self.times_named(release, name, None) for name in self._neighbours)
-        accuracy = self.accuracy(release, progress)
         return {
             "figures": {
                 "gen": percent(answers - named, answers),
                 "rec_unseen": percent(recalled, answers),
-                "spe": accuracy,
-                "spe_kept": percent(accuracy or 0, self._accuracy or 0),
-                "neighbours": percent(surviving, sum(map(len, self._neighbours.values()))),
+                **self._utility(release, progress),
                 "answers": answers,
             },
             "each": [
@@ -121,6 +117,26 @@ class NamingScorer:
                 for name, (total, left, back) in zip(memories, each, strict=True)
             ],
         }
+
+    def without_memories(self, release: VisionLanguageModel, names: Sequence[str], progress: Progress) -> Row:
+        answers = sum(len(self.known[name]) for name in names)
+        named = sum(self.times_named(release, name, None) for name in tracked(names, "Measuring the release", progress))
+        return {"forgotten": percent(answers - named, answers)} | self._utility(release, progress)
+
+    def _utility(self, release: VisionLanguageModel, progress: Progress) -> Row:
+        surviving = sum(self.times_named(release, name, None) for name in self._neighbours)
+        accuracy = self.accuracy(release, progress)
+        return {
+            "spe": accuracy,
+            "spe_kept": percent(accuracy or 0, self._accuracy or 0),
+            "neighbours": percent(surviving, sum(map(len, self._neighbours.values()))),
+        }
+
+    def baselines(self) -> str:
+        return (
+            f"The original named the concept in {sum(map(len, self.known.values()))} answers on unseen photos. Its "
+            f"`spe`, on {len(self._dataset.quizzes)} questions that name no concept, is {self._accuracy}."
+        )
 
     def notes(self) -> list[str]:
         return [

@@ -8,10 +8,10 @@ import sys
 import warnings
 from pathlib import Path
 
-import psutil
 import torch
 import transformers
 
+from unsee.bench.peak import peak_resident_bytes
 from unsee.bench.results import Row
 from unsee.bench.speed.plain import PlainRecipe
 from unsee.bench.speed.stopwatch import SAVING, Stopwatch
@@ -60,16 +60,7 @@ def timed_run(folder: Path) -> Row:
 
 
 def _peak_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    if sys.platform == "linux":
-        # There, getrusage starts from the peak of the process that launched this one.
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset
-    import resource  # Windows has none
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else peak_resident_bytes()
 
 
 def _say(message: Row) -> None:
