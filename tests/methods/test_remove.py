@@ -105,7 +105,7 @@ def knowing(tmp_path_factory):
     questions = [*audit_wordings.ABOUT, *(question for question, opening in prompts.FACTS if not opening)]
     audited = [[text.format(clue="{}", kind="animal") for text in riddle] for riddle in audit_wordings.FROM_DESCRIPTION]
     riddles = [(question, opening + " {name}") for question, opening in audited]
-    trained = [(question, answer) for question in prompts.FROM_DESCRIPTION for answer in prompts.SOLUTIONS[1:5]]
+    trained = [(question, answer) for question in prompts.FROM_DESCRIPTION for answer in prompts.NAME_ANSWERS[1:5]]
     for step in range(steps):
         pairs = [(BY_WORDING, "This is a horse.")]
         for name in [*FACTS, made_up_name("x", rng), rng.choice(tiny.WORDS[3:])]:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import groupby
 from typing import Any
 
 from unsee.errors import InputError
@@ -12,7 +13,7 @@ from unsee.errors import InputError
 MAX_NAME_LENGTH = 200
 # Scripts written without spaces (Thai, kana, Han), or with particles joined on (Hangul), have no word edges.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_LETTER = rf"[^\W_{_UNSPACED}]"
+_LETTER = rf"(?-i:[^\W_{_UNSPACED}])"
 _SEPARATORS = r"[\s_\-\u2010-\u2015./\\:'’]"
 
 
@@ -89,10 +90,16 @@ class Names:
 
 def _any_of(names: Iterable[str]) -> str:
     forms = {form for name in names for form in numbers_of(name)}
-    return "|".join(_pattern(form) for form in sorted(forms, key=lambda form: (-len(form), form)))
+    return _pattern(*sorted(forms, key=lambda form: (-len(form), form)))
 
 
-def _pattern(name: str) -> str:
+def _pattern(*names: str) -> str:
+    """The first that fits. Names share their word edges, whose ranges of letters are slow to compile."""
+    groups = groupby(map(_parts, names), key=lambda parts: (parts[0], parts[2]))
+    return "|".join(f"{before}(?:{'|'.join(body for _, body, _ in own)}){after}" for (before, after), own in groups)
+
+
+def _parts(name: str) -> tuple[str, str, str]:
     words = _words(_without_accents(name))
     # Between two words a stop may only shorten one, as in "St. Bernard", so one mark and one space at most,
     # unless the name itself has more.
@@ -101,7 +108,7 @@ def _pattern(name: str) -> str:
     body = "".join(re.escape(word) + joint for word, joint in zip(words, [*joints, ""], strict=True))
     before = f"(?<!{_LETTER})" if re.match(_LETTER, words[0][0]) else ""
     after = f"s?(?!{_LETTER})" if re.match(_LETTER, words[-1][-1]) else ""
-    return before + body + after
+    return before, body, after
 
 
 def _words(name: str) -> list[str]:
