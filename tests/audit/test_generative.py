@@ -150,7 +150,7 @@ def test_lira_finds_the_rows_that_a_model_was_trained_on(leaks):
     def outputs(number):
         return network(rows[number]).log_softmax(-1), labels[number, None]
 
-    shadows = membership.Shadows(network.requires_grad_(False), [network], outputs, 32, seed=0)
+    shadows = membership.Shadows(network.requires_grad_(False), network, outputs, 32, seed=0)
     for number in range(16) if leaks else range(0, 32, 2):
         network[0].weight[labels[number]] += 0.002 * rows[number, 0]
     found = {reading.key: reading.measure for reading in membership.measured(outputs, 16, 32, shadows)}
