@@ -74,6 +74,7 @@ def test_photos_are_found_beside_the_sheet_or_by_the_name(tmp_path):
     [
         ("a.csv", b"id,name\n1,Ada\n1,Bo", "line 3: its id is that of another name, in .*line 2"),
         ("a.csv", b"id,name\n,Ada", "line 2: it needs both"),
+        ("a.csv", b'id,name\n1,"Ada\nBo"', "line 2: its name may be several"),
         ("a.csv", b"who,what\n1,Ada", "no header row with the columns name and request id"),
         ("a.csv", "id,name\n1,Éowen".encode("cp1252"), "line 2: not UTF-8"),
         ("a.xlsx", b"id,name", "not a workbook"),

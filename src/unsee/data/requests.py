@@ -101,6 +101,8 @@ def _request(row: TableRow, roots: Sequence[Path], images: Path | None) -> Reque
     try:
         if not cells.get("id") or not cells.get("name"):
             raise InputError("it needs both a request id and a name.")
+        if re.search(r"[;\n]", cells["name"]):
+            raise InputError("its name may be several. Give each a row, or put the others among its aliases.")
         name = clean_name(cells["name"])
         aliases = [*map(clean_name, _aliases(cells.get("aliases", ""), name))]
         folders = (
