@@ -39,8 +39,19 @@ def updated(network: nn.Module, updates: Sequence[Update]) -> Iterator[None]:
 
 
 def flattened(updates: Iterable[Update]) -> dict[str, Tensor]:
-    """For storing. No two may be for the same parameter."""
-    return {f"{name}.{side}": pair[side] for name, *pair in updates for side in (0, 1)}
+    """For storing."""
+    return {f"{name}.{side}": pair[side] for name, *pair in concatenated(updates) for side in (0, 1)}
+
+
+def concatenated(updates: Iterable[Update]) -> list[Update]:
+    """Several updates of one weight become one."""
+    pairs: dict[str, list[tuple[Tensor, Tensor]]] = {}
+    for name, left, right in updates:
+        pairs.setdefault(name, []).append((left, right))
+    return [
+        (name, torch.cat([left for left, _ in own], dim=1), torch.cat([right for _, right in own]))
+        for name, own in pairs.items()
+    ]
 
 
 def unflattened(tensors: dict[str, Tensor]) -> list[Update]:

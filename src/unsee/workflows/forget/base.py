@@ -31,6 +31,8 @@ class Base:
     inherited: list[Update] = field(default_factory=list)
     """An edit of memory tokens' methods that holds erased concepts, and with them the living ones of its time."""
     notes: list[str] = field(default_factory=list)
+    returned: dict[str, WeightMemory] = field(default_factory=dict)
+    """The memories of concepts that came back, perhaps only in part. Their new memories keep these too."""
 
 
 def base_of(transaction: Transaction, original: OriginalCheckpoint, request: Request, method: Method) -> Base:
@@ -43,7 +45,9 @@ def base_of(transaction: Transaction, original: OriginalCheckpoint, request: Req
         return _to_migrate(transaction.vault, manifest, original, release, len(request.erased))
     stored = distributed.on_main_process(lambda: transaction.store.plain_memories(manifest))
     memories = {id_: read_weights(own, manifest.release, manifest.original.digest) for id_, own in stored.items()}
-    return Base(release, updates_of(memories.values()), memories)
+    # What came back by fine-tuning is there already, and its memory on top would double it.
+    returned = {id_: memories.pop(id_) for id_ in request.named if request.tuned}
+    return Base(release, updates_of(memories.values()), memories, returned=returned)
 
 
 def _to_migrate(
