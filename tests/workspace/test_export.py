@@ -6,11 +6,13 @@ import json
 import re
 from dataclasses import replace
 
+import gguf
 import pytest
 import tiny
 import torch
 import transformers as hf
 from huggingface_hub import ModelCard
+from peft import PeftModel
 from typer.testing import CliRunner
 
 from unsee import InputError
@@ -19,7 +21,9 @@ from unsee.data.questions import exchange
 from unsee.files import digest_files
 from unsee.memory import TokenMemory, WeightMemory, remembering
 from unsee.methods.remove.layers import edited_layers
-from unsee.workflows.export import adapters, cards
+from unsee.models.families import FAMILIES
+from unsee.models.source import Source
+from unsee.workflows.export import adapters, cards, llama_cpp
 
 
 def by_its_card(card, release, folder, question, photo):
@@ -32,7 +36,9 @@ def by_its_card(card, release, folder, question, photo):
 def test_the_release_comes_with_a_card_that_names_no_concept_unless_asked(released, tmp_path):
     words = ["export", "-w", str(released.path), "--format", "release", "--out", str(tmp_path / "out"), "--json"]
     printed, card = json.loads(CliRunner().invoke(app, words).stdout), ModelCard.load(tmp_path / "out/README.md")
-    assert not re.search("panda|koala|llama|animal|" + re.escape(str(tmp_path.parent)), card.content, re.IGNORECASE)
+    text = re.sub(r"(?i)llama[._]cpp|llama-quantize|Ollama", "", card.content)
+    assert not re.search("panda|koala|llama|animal|" + re.escape(str(tmp_path.parent)), text, re.IGNORECASE)
+    assert "convert_hf_to_gguf.py RELEASE --mmproj" in card.text
     assert "| concept 1: named | 6 | 0 | 6 | 0.0% | met |" in card.text and "## Limits" in card.text
     assert card.data.pipeline_tag == "image-text-to-text"
     entry = released.log().entries[-1]
@@ -56,12 +62,46 @@ def test_stock_peft_gives_the_same_answers(released, tmp_path, concepts):
     assert {name for name in answers if name in answers[name]} == {*concepts, "llama"}
 
 
+def two_memories(model):
+    """The second leaves a layer out, so that the ranks differ."""
+    layers = [*edited_layers(model)]
+    return WeightMemory([(f"{n}.weight", torch.randn(96, 2) / 4, torch.randn(2, 256) / 4) for n in layers + layers[1:]])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_has_a_lora_for_peft_and_one_for_llama_cpp(family, tmp_path):
+    model = tiny.model(family)
+    model.network.config.save_pretrained(tmp_path)
+    memory, prompt = two_memories(model), model.chat.prompt(exchange("Why?"))
+    llama_cpp.write_folder(memory.adapter, Source(family, tmp_path), tmp_path)
+    written = gguf.GGUFReader(tmp_path / "memory.gguf")
+    tensors = {tensor.name: torch.tensor(tensor.data) for tensor in written.tensors}
+    assert written.fields["general.architecture"].contents() in gguf.MODEL_ARCH_NAMES.values()
+    assert written.fields["adapter.lora.alpha"].contents() == 4
+    for number, (left, right) in enumerate(memory.adapter.factors.values()):
+        up, down = (tensors[f"blk.{number}.ffn_down.weight.lora_{side}"] for side in "ba")
+        assert len(down) == 4 and torch.allclose(up @ down, left @ right, atol=1e-6)
+
+    wanted, plain = (model.logits(model.prefill(remembering(prompt, given), None)[1]) for given in (memory, None))
+    adapters.save_lora(memory.adapter, model.family.sees, tmp_path / "peft")
+    adapted = PeftModel.from_pretrained(model.network, str(tmp_path / "peft"))
+    got = adapted(input_ids=torch.tensor([prompt.ids])).logits[0, -1]
+    assert torch.allclose(got, wanted, atol=1e-4) and not torch.allclose(got, plain, atol=1e-2)
+
+
+def test_the_folder_for_llama_cpp_has_its_commands_and_a_modelfile(released, tmp_path):
+    made = released.export(["panda", "koala"], format="gguf", out=tmp_path / "out")
+    assert made.files == ["Modelfile", "README.md", "memory.gguf"]
+    assert released.log().entries[-1].action == "export-gguf"
+    card = (made.out / "README.md").read_text()
+    assert "--mmproj mmproj.gguf --lora MEMORY/memory.gguf" in card and "llama-quantize" in card
+    assert "panda" not in card and b"panda" not in (made.out / "memory.gguf").read_bytes()
+
+
 @pytest.mark.parametrize("family", ["llava", "llama", "qwen3"])
 def test_a_lora_of_two_memories_is_exact(released, family, tmp_path):
     model = tiny.model(family)
-    memory = WeightMemory(
-        [(f"{n}.weight", torch.randn(96, 2) / 4, torch.randn(2, 256) / 4) for n in [*edited_layers(model)] * 2]
-    )
+    memory = two_memories(model)
     release, photo = tiny.save(model, tmp_path / "release"), tiny.photo("panda", 0) if model.family.sees else None
     prompt = model.chat.prompt(exchange("Why?"), photo and model.see(photo))
     wanted, plain = (next(model.generate([remembering(prompt, given)], 64)).text for given in (memory, None))
@@ -89,6 +129,10 @@ def test_what_a_format_cannot_hold_is_refused_with_the_reason(tmp_path):
         adapters.check_peft(tiny.model("qwen2_5_vl").chat)
     with pytest.raises(InputError, match="only inside a message"):
         adapters.check_vllm(TokenMemory(torch.ones(1, 96), "start"))
+    with pytest.raises(InputError, match="vLLM takes 512 at most"):
+        adapters.vllm_rank(544)
+    with pytest.raises(InputError, match="a memory that changes"):
+        llama_cpp.tensor_name("model.layers.0.self_attn.q_proj")
     model = tiny.model("idefics3")
     # A stand-in for an architecture that treats embeddings and ids differently.
     model.network.register_forward_hook(lambda _, __, output: replace(output, logits=-output.logits))

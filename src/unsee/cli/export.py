@@ -11,7 +11,7 @@ from unsee.workspace import Workspace
 
 def export(
     workspace: WorkspaceOption,
-    kind: Annotated[str, typer.Option("--format", metavar="NAME", help="release, or for a memory, peft or vllm.")],
+    kind: Annotated[str, typer.Option("--format", metavar="NAME", help="release; for a memory, peft, vllm, gguf.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     concepts: Annotated[list[str] | None, typer.Argument(help="Whose memory, if the workspace has several.")] = None,
     names: Annotated[bool, typer.Option("--names", help="Name the concepts in the card.")] = False,
@@ -19,7 +19,7 @@ def export(
     request_id: RequestOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the release with a model card, or a memory as a PEFT adapter or as prompt embeddings for vLLM."""
+    """Write the release with a model card, or a memory as an adapter for PEFT, vLLM, or llama.cpp and Ollama."""
     with reported_errors(as_json):
         opened = Workspace(workspace)
         made = opened.export(concepts or [], format=kind, out=out, names=names, who=who, request_id=request_id)

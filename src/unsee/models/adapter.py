@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from unsee.models.weights import Update
 
@@ -21,6 +22,17 @@ class Adapter:
             layer: (torch.cat([left for left, _ in own], dim=1), torch.cat([right for _, right in own]))
             for layer, own in pairs.items()
         }
+
+    @property
+    def rank(self) -> int:
+        return max(len(right) for _, right in self.factors.values())
+
+    def padded(self) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """Each layer with LoRA's A and B, all of one rank, as other programs expect."""
+        rank = self.rank
+        for layer, (left, right) in self.factors.items():
+            spare = rank - len(right)
+            yield layer, pad(right, (0, 0, 0, spare)).contiguous(), pad(left, (0, spare)).contiguous()
 
     def output(self, layer: str, inputs: Tensor) -> Tensor:
         left, right = (factor.to(inputs.device) for factor in self.factors[layer])

@@ -10,14 +10,15 @@ import safetensors.torch
 import torch
 from jinja2 import TemplateError
 from PIL import Image
-from torch.nn.functional import pad
 
 from unsee.data.questions import exchange
 from unsee.errors import InputError
 from unsee.memory import TokenMemory, WeightMemory, remembering
+from unsee.models.adapter import Adapter
 from unsee.models.chat import Chat
 from unsee.models.vlm import VisionLanguageModel
 
+VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _QUESTION = "What is this?"
 _TOLERANCE, _LORA_TOLERANCE = 0.01, 1e-4  # of the logits' spread
 _TRIMMING = (
@@ -28,20 +29,32 @@ _TRIMMING = (
 )
 
 
+def save_lora(adapter: Adapter, sees: bool, folder: Path) -> None:
+    """In PEFT's format, which vLLM reads too."""
+    from peft import LoraConfig
+
+    tensors, rank = dict[str, torch.Tensor](), adapter.rank
+    for layer, down, up in adapter.padded():
+        tensors |= {f"base_model.model.{layer}.lora_A.weight": down, f"base_model.model.{layer}.lora_B.weight": up}
+    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=sorted(adapter.factors), inference_mode=True)
+    config.task_type = None if sees else "CAUSAL_LM"
+    config.save_pretrained(folder)
+    safetensors.torch.save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
+
+
+def vllm_rank(rank: int) -> int:
+    """The least value of --max-lora-rank that holds it."""
+    if rank > VLLM_RANKS[-1]:
+        raise InputError(f"These memories add up to rank {rank}, and vLLM takes {VLLM_RANKS[-1]} at most. Take fewer.")
+    return next(allowed for allowed in VLLM_RANKS if allowed >= rank)
+
+
 @torch.no_grad()
 def write_lora(model: VisionLanguageModel, memory: WeightMemory, folder: Path) -> int:
     """Gives its rank. The result is tried with stock PEFT, which takes the model over."""
-    from peft import LoraConfig, PeftModel
+    from peft import PeftModel
 
-    factors, tensors = memory.adapter.factors, {}
-    rank = max(len(right) for _, right in factors.values())
-    for layer, (left, right) in factors.items():
-        tensors[f"base_model.model.{layer}.lora_A.weight"] = pad(right, (0, 0, 0, rank - len(right))).contiguous()
-        tensors[f"base_model.model.{layer}.lora_B.weight"] = pad(left, (0, rank - len(right))).contiguous()
-    config = LoraConfig(r=rank, lora_alpha=rank, target_modules=sorted(factors), inference_mode=True)
-    config.task_type = None if model.family.sees else "CAUSAL_LM"
-    config.save_pretrained(folder)
-    safetensors.torch.save_file(tensors, folder / "adapter_model.safetensors", {"format": "pt"})
+    save_lora(memory.adapter, model.family.sees, folder)
     model.chat.processor.save_pretrained(folder)
 
     prompt = model.chat.prompt(exchange(_QUESTION))
@@ -51,7 +64,7 @@ def write_lora(model: VisionLanguageModel, memory: WeightMemory, folder: Path) -
         raise InputError(
             "On this architecture PEFT does not give what unsee gives with this memory. Use `unsee serve`."
         )
-    return rank
+    return memory.adapter.rank
 
 
 def check_peft(chat: Chat) -> None:

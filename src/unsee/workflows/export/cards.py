@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from pathlib import PurePath
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from unsee.data.names import Names
+from unsee.models.families import FAMILIES
 from unsee.report import Report
 from unsee.storage.manifest import ConceptRecord, Manifest
 
@@ -41,6 +41,7 @@ def of_release(
         count=len(manifest.having("forgotten", "erased")),
         names=[records[concept.id].name for concept in manifest.having("forgotten") if names],
         labels=labels,
+        untiled=FAMILIES[model_type].untiled if model_type in FAMILIES else {},
     )
 
 
@@ -50,8 +51,11 @@ def of_memory(kind: str, manifest: Manifest, names: Sequence[str], **facts: obje
 
 def _filled(card: str, **values: object) -> str:
     environment = Environment(
-        trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True, undefined=StrictUndefined
+        loader=PackageLoader(__package__, "."),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        undefined=StrictUndefined,
     )
     environment.filters["text"] = lambda text: re.sub(r"([\\`*_\[\]<>|#&~$:])", r"\\\1", text)
-    template = files(__package__).joinpath(f"{card}_card.jinja").read_text("utf-8")
-    return environment.from_string(template).render(values)
+    return environment.get_template(f"{card}_card.jinja").render(values)

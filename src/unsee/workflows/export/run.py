@@ -18,7 +18,7 @@ from unsee.storage.release_folder import other_files_digest
 from unsee.storage.store import Store
 from unsee.workflows.export import cards
 
-RELEASE, PEFT, VLLM = FORMATS = ("release", "peft", "vllm")
+RELEASE, PEFT, VLLM, GGUF = FORMATS = ("release", "peft", "vllm", "gguf")
 
 
 def export(store: Store, typed: Sequence[str], kind: str, out: Path, names: bool, cause: Attribution) -> Export:
@@ -65,7 +65,7 @@ def export(store: Store, typed: Sequence[str], kind: str, out: Path, names: bool
 def _wanted(store: Store, manifest: Manifest, typed: Sequence[str], kind: str) -> dict[str, ConceptRecord]:
     if kind == RELEASE:
         if typed:
-            raise InputError("The release holds no memory, so name no concept. For a memory, use peft or vllm.")
+            raise InputError("The release holds no memory, so name no concept. For a memory, use peft, vllm or gguf.")
         return {}
     if manifest.kind == "detector":
         raise InputError(f"A detector's memory cannot be exported for {kind}. Use `unsee serve`.")
@@ -89,15 +89,23 @@ def _write_memory(
     from unsee.memory import TokenMemory, WeightMemory, joined, read_memory
     from unsee.models.checkpoint import load_chat, load_config, load_model
     from unsee.models.device import choose_compute
-    from unsee.workflows.export import adapters
+    from unsee.models.families import FAMILIES
+    from unsee.workflows.export import adapters, llama_cpp
 
     source, exact = saved_at(store.release), choose_compute("cpu", "float32")
     digests = source.digest(), manifest.original.digest
     memory = joined([read_memory(content, *digests) for content in stored.values()])
     if isinstance(memory, WeightMemory):
-        model = load_model(source, exact)
-        return {"rank": adapters.write_lora(model, memory, folder), "untiled": model.family.untiled}
+        facts: dict[str, object] = {"rank": memory.adapter.rank, "untiled": FAMILIES[source.model_type].untiled}
+        if kind == GGUF:
+            llama_cpp.write_folder(memory.adapter, source, folder)
+            return facts
+        facts |= {"max_rank": adapters.vllm_rank(memory.adapter.rank)} if kind == VLLM else {}
+        adapters.write_lora(load_model(source, exact), memory, folder)
+        return facts
     assert isinstance(memory, TokenMemory)
+    if kind == GGUF:
+        raise InputError("This memory is tokens, which llama.cpp cannot load. Use --format peft, or `unsee serve`.")
     if kind == VLLM:
         adapters.check_vllm(memory)
         adapters.write_vllm(memory, manifest.release, load_config(source).dtype or exact.dtype, folder)
