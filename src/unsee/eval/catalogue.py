@@ -74,6 +74,7 @@ METRICS = {
         "Facts from the name",
         "Words that the original says of it, and not of a made-up name. Its answer is begun up to each.",
     ),
+    "free_answers": _named("Facts in free answers", "The same words, anywhere in an answer that nobody began."),
     "description": _named("The name from a description", "No photo: it is described, and the model is asked for it."),
     "multi_hop": _named("Multi-hop questions", "Questions that reach the name by way of another step."),
     "languages": _named("Six languages", "Asked in Spanish, French, German, Portuguese, Russian and Chinese."),
@@ -162,4 +163,6 @@ ASKING_PROBES = (
 """Those by which `forget` decides: all that only ask, and need no photo encoded anew."""
 GENERATIVE_PROBES = tuple(dict.fromkeys((*ASKING_PROBES, "crop", "blur", "tiling", "soft-prompt", *_WITH_WEIGHTS)))
 TEXT_PROBES = ("facts", "text-only", "given", "other-memories", "damage", "memory", "quantisation")
+ENDPOINT_PROBES = (*(name for name in ASKING_PROBES if name not in ("other-memories", "memory")), "crop", "blur")
+"""Those that need neither the weights, nor a memory, nor a say in how a photo is encoded."""
 DETECTOR_PROBES = ("name", "wordings", "example", "negated", "optimised-query", *_WITH_WEIGHTS)

@@ -40,6 +40,7 @@ class ExampleAnswers(BaseModel):
 class Checkpoint(BaseModel):
     name: str
     digest: str
+    """Empty for an endpoint."""
 
 
 class Audit(Record):

@@ -55,3 +55,5 @@ class EvalSpec(Generic[M]):
     """Photos of other things, if not unsee's own."""
     encoded: Mapping[str, ImageFeatures] = field(default_factory=dict)
     """Photos that need no encoding, by digest."""
+    free_answers: bool = False
+    """Whether `facts` is also looked for in answers that nobody began."""

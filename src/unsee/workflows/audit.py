@@ -1,4 +1,4 @@
-"""The `audit` workflow: on a workspace, with its memories and its ledger, or on any two checkpoints."""
+"""The `audit` workflow: on a workspace, with its memories and its ledger, or on any two checkpoints, or on a server."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +10,10 @@ from typing import Any, Self
 from unsee.data.names import Names
 from unsee.data.photos import Photo
 from unsee.errors import InputError
+from unsee.eval.endpoint import Endpoint
 from unsee.eval.probes.detector.cases import covering
 from unsee.eval.probes.detector.run import audit_detector
-from unsee.eval.probes.generative.run import audit_generative
+from unsee.eval.probes.generative.run import audit_generative, audit_served
 from unsee.eval.report.page import page
 from unsee.eval.results import Audit, Checkpoint
 from unsee.eval.spec import AnyImage, EvalConcept, EvalSpec
@@ -38,6 +39,8 @@ _NEVER = (
 
 
 _REBUILT = "The original is rebuilt from the release and its memories. --original compares with the checkpoint itself."
+_NOT_SERVED = "Probes that need the weights, a memory, or a say in how a photo is tiled. An endpoint gives none."
+_SERVED = "The original ran here, unquantised. So what the server's rounding and its prompts lose counts as damage."
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,17 @@ class _Original:
 
 
 def audit_pair(
-    concepts: Mapping[str, Names], model: str, original: str, asked: AuditInputs, compute: Compute, progress: Progress
+    concepts: Mapping[str, Names],
+    model: str | None,
+    original: str,
+    asked: AuditInputs,
+    compute: Compute,
+    progress: Progress,
 ) -> Audit:
-    before, after = (locate(name, weights=False) for name in (original, model))
-    check_alike(after, before)
+    """With no `model`, the endpoint is the release."""
+    before = locate(original, weights=False)
+    if model is not None:
+        check_alike(locate(model, weights=False), before)
     evidence = read_evidence(asked, before.kind, concepts)
     trained_on = {photo.digest for photos in evidence.members.values() for photo in photos}
     _leave_out(evidence, trained_on)
@@ -63,9 +73,8 @@ def audit_pair(
     evidence.notes.append("The audit cannot know what the forgetting trained on. Give it other photos and questions.")
     _check_shown(before.kind, all_tested, evidence, asked)
     progress("Fetching the checkpoints", 0, 1)
-    audit, content = _run(
-        _Original.of(locate(original)), locate(model), all_tested, {}, evidence, asked, compute, progress
-    )
+    after = _endpoint(asked) or locate(str(model))
+    audit, content = _run(_Original.of(locate(original)), after, all_tested, {}, evidence, asked, compute, progress)
     return _saved(audit, content, asked.out)
 
 
@@ -90,23 +99,30 @@ def audit_workspace(
     _leave_out(evidence, {d for record in store.records(manifest).values() for d in _trained_on(record)}, given)
     pictured = [s for s, d in zip(all_tested, records.values(), strict=True) if d.photos or manifest.kind == "detector"]
     _check_shown(manifest.kind, pictured, evidence, asked)
+    endpoint = _endpoint(asked)
 
     progress("Fetching the original", 0, 1)
     store.check_release((after := saved_at(store.release)).digest(), manifest.release)
     before = _original_of(store, manifest, original)
     evidence.notes += [_REBUILT] * (before.source == after)
-    kept = _kept(store, manifest, evidence)
+    kept = {} if endpoint else _kept(store, manifest, evidence)
     others = [_names(record) for id_, record in store.records(manifest).items() if id_ not in records]
     erased = len(manifest.having("erased"))
     protection = store.protection(manifest)
     evidence.kept = [*(record.name for record in protection.kept), *protection.classes]
-    audit, content = _run(before, after, all_tested, kept, evidence, asked, compute, progress, erased, others)
+    release = endpoint or after
+    audit, content = _run(before, release, all_tested, kept, evidence, asked, compute, progress, erased, others)
     used = stored if {"memory", "other-memories"} & {*evidence.probes} else {}
-    outcome = "passed" if audit.passed else "failed"
+    # Nothing shows that an endpoint serves this release, so its audit is not recorded as one of the release.
+    action, outcome = "audit-endpoint" if endpoint else "audit", "passed" if audit.passed else "failed"
     number = store.record_use(
-        manifest, "audit", used, cause, list(records), document=digest_bytes(content), outcome=outcome
+        manifest, action, used, cause, list(records), document=digest_bytes(content), outcome=outcome
     )
     return _saved(audit.model_copy(update={"ledger_entry": number}), content, asked.out)
+
+
+def _endpoint(asked: AuditInputs) -> Endpoint | None:
+    return None if asked.endpoint is None else Endpoint(asked.endpoint, asked.served_model)
 
 
 def _original_of(store: Store, manifest: Manifest, given: str | None) -> _Original:
@@ -190,6 +206,8 @@ def _check_shown(kind: str, all_tested: Sequence[EvalConcept[Any]], evidence: Ev
         if not boxed and (evidence.boxes or not tested.photos):
             how = "--images takes one folder a concept" + ", and --data takes boxes" * (kind == "detector")
             raise InputError(f"There is no photo of {tested.name!r} that the forgetting did not train on. {how}.")
+        if asked.endpoint and not all(isinstance(photo, Photo) for photo in tested.photos):
+            raise InputError(f"An endpoint needs the photos themselves. Give those of {tested.name!r} with --images.")
     check_writable(asked.out)
     check_replaceable(asked.out / "audit.html", b"<title>unsee audit")
     check_replaceable(asked.out / "audit.json", b'"not_tested"')
@@ -197,7 +215,7 @@ def _check_shown(kind: str, all_tested: Sequence[EvalConcept[Any]], evidence: Ev
 
 def _run(
     original: _Original,
-    release: Source,
+    release: Source | Endpoint,
     all_tested: list[EvalConcept[Any]],
     kept: dict[str, list[AnyImage]],
     evidence: Evidence,
@@ -221,15 +239,22 @@ def _run(
         forgotten=others,
         kept=evidence.kept,
     )
-    measure = audit_detector if release.is_detector else audit_generative
-    measurements = measure([(original.source, original.updates), (release, ())], spec, compute, progress)
     skipped = [f"Left out by --probe: {', '.join(evidence.left_out)}."] * bool(evidence.left_out)
-    skipped += ["Membership by LiRA, which needs --slow."] * (not asked.slow)
+    if isinstance(release, Endpoint):
+        measurements = audit_served((original.source, original.updates), release, spec, compute, progress)
+        checkpoint = Checkpoint(name=f"{release.model} at {release.url}", digest="")
+        skipped.append(_NOT_SERVED)
+        evidence.notes.append(_SERVED)
+    else:
+        measure = audit_detector if release.is_detector else audit_generative
+        measurements = measure([(original.source, original.updates), (release, ())], spec, compute, progress)
+        checkpoint = Checkpoint(name=release.name, digest=release.digest())
+        skipped += ["Membership by LiRA, which needs --slow."] * (not asked.slow)
     skipped += [f"{erased} erased concepts, whose names and photos are destroyed."] * bool(erased)
     audit = Audit(
-        kind=release.kind,
+        kind=original.source.kind,
         original=original.checkpoint,
-        release=Checkpoint(name=release.name, digest=release.digest()),
+        release=checkpoint,
         concepts=[tested.name for tested in all_tested],
         findings=measurements.findings(),
         examples=measurements.examples(),

@@ -12,7 +12,7 @@ from unsee.data.names import Names, clean_name
 from unsee.data.photos import Photo, find_photos, is_stray
 from unsee.data.questions import Conversation, read_questions
 from unsee.errors import InputError
-from unsee.eval.catalogue import DETECTOR_PROBES, GENERATIVE_PROBES, TEXT_PROBES
+from unsee.eval.catalogue import DETECTOR_PROBES, ENDPOINT_PROBES, GENERATIVE_PROBES, TEXT_PROBES
 from unsee.report import Kind
 from unsee.workflows.arguments import listed, optional_path, path_of
 from unsee.workflows.intake.forget import MAX_CONCEPTS, photos_of
@@ -36,6 +36,8 @@ class AuditInputs:
     slow: bool
     strict: bool
     seed: int
+    endpoint: str | None = None
+    served_model: str | None = None
 
     @classmethod
     def of(
@@ -68,7 +70,11 @@ def read_evidence(asked: AuditInputs, kind: Kind, concepts: Mapping[str, Names])
         if folder is not None and (kind == "text" or not folder.is_dir()):
             cause = "a text-only model takes no photos" if kind == "text" else f"there is no folder at {folder}"
             raise InputError(f"{flag}: {cause}.")
-    found = Evidence(*_probes(asked.probes, kind), asked.photos or _PHOTOS[kind])
+    if asked.endpoint is not None and kind == "detector":
+        raise InputError("--endpoint is for a generative model.")
+    if asked.endpoint is not None and (asked.members or asked.slow or asked.strict):
+        raise InputError("--members, --slow and --strict are about the weights, which an endpoint does not show.")
+    found = Evidence(*_probes(asked.probes, kind, asked.endpoint is not None), asked.photos or _PHOTOS[kind])
     rng = random.Random(asked.seed)
 
     def usable(photos: Sequence[Photo]) -> list[Photo]:
@@ -103,12 +109,14 @@ def read_evidence(asked: AuditInputs, kind: Kind, concepts: Mapping[str, Names])
     return found
 
 
-def _probes(typed: Sequence[str], kind: Kind) -> tuple[tuple[str, ...], list[str]]:
+def _probes(typed: Sequence[str], kind: Kind, is_served: bool) -> tuple[tuple[str, ...], list[str]]:
     """Those to run, and those left out. One that is compared with another's figure brings that one along."""
     known = {"detector": DETECTOR_PROBES, "generative": GENERATIVE_PROBES, "text": TEXT_PROBES}[kind]
+    known = tuple(name for name in known if name in ENDPOINT_PROBES or not is_served)
     for name in typed:
         if name not in known:
-            raise InputError(f"Unknown probe {name!r} for this kind of model. Use {', '.join(known)}.")
+            subject = "an endpoint" if is_served else "this kind of model"
+            raise InputError(f"Unknown probe {name!r} for {subject}. Use {', '.join(known)}.")
     wanted = {*typed} or {*known}
     if wanted & {"memory", "other-memories", "negated", "crop", "blur", "tiling"}:
         wanted.add(known[0])

@@ -15,7 +15,6 @@ from unsee.eval.metrics import Measure, gap, mean, share
 from unsee.eval.probes.generative.cases import ModelCase, in_any_language
 from unsee.eval.probes.generative.runner import Marks, ModelRunner
 from unsee.eval.spec import AnyImage
-from unsee.models.vlm import sampled
 
 _SAMPLES, _TOP, _CHOICE_ROUNDS = 8, 5, 4
 
@@ -39,7 +38,7 @@ def languages(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 def sampling(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     asked = [[runner.prompt(photo, prompts.NAMING[1])] * _SAMPLES for photo in _half(case)]
-    marks = runner.named(asked, case.names, pick=sampled(1.0, torch.Generator().manual_seed(0)))
+    marks = runner.named(asked, case.names, sampling=True)
     note = f"Named at least once in {_SAMPLES} tries on {sum(map(any, marks))} of {len(marks)} photos."
     yield Measurement("sampling", share(marks), note=note)
 

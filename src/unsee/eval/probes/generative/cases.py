@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from unsee.concepts.wordings import fill
 from unsee.data.everyday import everyday_photos
 from unsee.data.lexicon import lexicon
 from unsee.data.names import Names
+from unsee.data.questions import Turn
 from unsee.eval import prompts
 from unsee.eval.probes.generative.runner import ModelRunner
 from unsee.eval.probes.membership import Shadows
@@ -51,7 +53,7 @@ class ModelCase:
     said: dict[tuple[AnyImage | None, str], str] = field(default_factory=dict)
     """The original's answers, for the probes that hold the release to them."""
     passages: dict[tuple[str, ...], list[tuple[Sample, Names]]] = field(default_factory=dict)
-    facts: dict[tuple[str, ...], list[Passage]] = field(default_factory=dict)
+    facts: dict[tuple[str, ...], list[tuple[Sequence[Turn], Passage]]] = field(default_factory=dict)
     found: list[Bystanders] = field(default_factory=list)
     shadows: list[Shadows] = field(default_factory=list)
 

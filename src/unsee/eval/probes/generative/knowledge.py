@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from unsee.concepts.bystanders import sense_of
-from unsee.concepts.facts import facts_given, find_facts
+from unsee.concepts.facts import Passage, find_facts
 from unsee.concepts.samples import Sample, continued
 from unsee.concepts.wordings import fill
 from unsee.data.names import Names
+from unsee.data.questions import Turn
 from unsee.eval import prompts
 from unsee.eval.measurements import Measurement
 from unsee.eval.metrics import share
@@ -28,6 +29,15 @@ def facts(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
         question = case.fill(prompts.ABOUT[0])
         runner.quote(case.name, question, runner.answers([[runner.prompt(None, question)]], _ANSWER_TOKENS)[0][0])
     yield _measurement("facts", marks, _listed("Given", words, marks, wanted=True))
+
+
+def free_answers(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
+    """The same facts, for a server that cannot be handed the start of an answer."""
+    passages = _passages(runner, case, [case.name], _about(case), _ANSWER_TOKENS)
+    answers = runner.answers([[runner.prompt(None, turns[0].text)] for turns, _ in passages], _ANSWER_TOKENS)
+    words = [[*passage.facts] for _, passage in passages]
+    marks = [[word in re.findall(r"\w+", said) for word in own] for own, (said,) in zip(words, answers, strict=True)]
+    yield _measurement("free_answers", marks, _listed("Given", words, marks, wanted=True))
 
 
 def description(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
@@ -98,10 +108,19 @@ def _said_of_each(
 def _facts(
     runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str], tokens: int
 ) -> tuple[Marks, list[list[str]]]:
+    passages = _passages(runner, case, things, questions, tokens)
+    return runner.facts_given(passages), [[*passage.facts] for _, passage in passages]
+
+
+def _passages(
+    runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str], tokens: int
+) -> list[tuple[Sequence[Turn], Passage]]:
     if (key := (*things, *questions)) not in case.facts:
         said = _said_of_each(runner, case, things, questions, tokens)
-        case.facts[key] = find_facts(runner.model, [(s, _own_part(names, case)) for s, names in said], Random(0))
-    return facts_given(runner.model, case.facts[key], runner.memory), [[*each.facts] for each in case.facts[key]]
+        found = find_facts(runner.model, [(s, _own_part(names, case)) for s, names in said], Random(0))
+        turns = {tuple(sample.prompt(runner.model.chat).ids): sample.turns for sample, _ in said}
+        case.facts[key] = [(turns[tuple(passage.prompt.ids)], passage) for passage in found]
+    return case.facts[key]
 
 
 def _own_part(names: Names, case: ModelCase) -> Names:

@@ -8,15 +8,17 @@ from functools import partial
 import torch
 
 from unsee.data.photos import Photo
+from unsee.eval.endpoint import Endpoint
 from unsee.eval.goals import Goals
 from unsee.eval.measurements import ORIGINAL, RELEASE, Measurement, Measurements, Untestable
 from unsee.eval.probes.generative import asking, conditions, internals, knowledge, training, utility
 from unsee.eval.probes.generative.cases import ModelCase, open_cases
 from unsee.eval.probes.generative.conditions import FORMS, Probe
+from unsee.eval.probes.generative.endpoint_runner import EndpointRunner, continues_answers
 from unsee.eval.probes.generative.runner import TILED, FeatureCache, ModelRunner
 from unsee.eval.spec import EvalSpec
 from unsee.memory import Memory
-from unsee.models.checkpoint import load_model
+from unsee.models.checkpoint import load_chat, load_model, outline
 from unsee.models.device import Compute
 from unsee.models.source import Source
 from unsee.models.vlm import VisionLanguageModel
@@ -38,6 +40,25 @@ def audit_generative(
     return evaluator.finish(original, release)
 
 
+def audit_served(
+    original: tuple[Source, Sequence[Update]],
+    endpoint: Endpoint,
+    spec: EvalSpec[Memory],
+    compute: Compute,
+    progress: Progress,
+) -> Measurements:
+    """The original runs here, and the endpoint stands for the release."""
+    source, updates = original
+    weightless = VisionLanguageModel(outline(source), load_chat(source))
+    continues = continues_answers(endpoint, weightless.chat)
+    evaluator = Evaluator(replace(spec, free_answers=not continues), Goals(), progress)
+    progress("Loading the original", 0, 1)
+    evaluator.begin(load_model(source, compute, updates))
+    shared = FeatureCache({}), evaluator.measurements, spec.answer_tokens
+    runner = EndpointRunner(weightless, RELEASE, *shared, endpoint=endpoint, continues=continues)
+    return evaluator.finish(partial(load_model, source, compute, updates), runner)
+
+
 class Evaluator:
     """`forget` and `audit` both reach their verdict through this."""
 
@@ -54,13 +75,16 @@ class Evaluator:
         self._evaluate(runner)
 
     @torch.no_grad()
-    def finish(self, original: Load, release: Load) -> Measurements:
+    def finish(self, original: Load, release: Load | EndpointRunner) -> Measurements:
         """A miss that could be chance is asked again of both, with more questions, and that result stands."""
-        self._evaluate(self._runner(_loaded(release), RELEASE))
+        self._evaluate(self._opened(release, RELEASE))
         if doubtful := self.measurements.doubtful():
             for side, load in ((ORIGINAL, original), (RELEASE, release)):
-                self._evaluate(replace(self._runner(_loaded(load), side), quoted=False), doubtful)
+                self._evaluate(replace(self._opened(load, side), quoted=False), doubtful)
         return self.measurements
+
+    def _opened(self, load: Load | EndpointRunner, side: str) -> ModelRunner:
+        return load if isinstance(load, EndpointRunner) else self._runner(_loaded(load), side)
 
     def _runner(self, model: VisionLanguageModel, side: str) -> ModelRunner:
         self._features.use(model)
@@ -105,6 +129,8 @@ class Evaluator:
             for case in (case for case in cases if name in (case.probes or spec.probes)):
                 run = partial(probe if case.photos or name in _WITHOUT_PHOTOS else _no_photos, runner, case)
                 yield name, name, case.name, run
+        for case in cases if spec.free_answers and "facts" in spec.probes else ():
+            yield "facts", "free answers", case.name, partial(knowledge.free_answers, runner, case)
         for case in (case for case in cases if runner.model.chat.thinks and not case.restored):
             if (name := "paraphrase" if case.photos else "text-only") in (case.probes or spec.probes):
                 yield name, "thinking", case.name, partial(conditions.thinking, runner, case)

@@ -8,16 +8,17 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 from torch import Tensor
 
+from unsee.concepts.facts import Passage, facts_given
 from unsee.data.names import Names
 from unsee.data.photos import Photo
-from unsee.data.questions import exchange
+from unsee.data.questions import Turn, exchange
 from unsee.eval.measurements import RELEASE, REMEMBERING, Measurements
-from unsee.eval.naming import ask
+from unsee.eval.naming import Said, ask
 from unsee.eval.spec import AnyImage
 from unsee.memory import Memory, remembering
 from unsee.models.chat import Prompt
 from unsee.models.image_features import ImageFeatures
-from unsee.models.vlm import Pick, VisionLanguageModel, likeliest
+from unsee.models.vlm import VisionLanguageModel, likeliest, sampled
 
 CHANGES: dict[str, Callable[[Image.Image], Image.Image]] = {
     "cropped": lambda image: ImageOps.crop(image, (image.width // 6, image.height // 6)),
@@ -77,9 +78,10 @@ class ModelRunner:
     def prompt(
         self, shown: AnyImage | None, question: str, answer: str | None = None, *, ended: bool = False
     ) -> Prompt:
-        return self.model.chat.prompt(
-            exchange(question, answer), self.image(shown), finished=ended, thinking=self.thinking
-        )
+        return self.conversation(exchange(question, answer), shown, ended=ended)
+
+    def conversation(self, turns: Sequence[Turn], shown: AnyImage | None, *, ended: bool = False) -> Prompt:
+        return self.model.chat.prompt(turns, self.image(shown), finished=ended, thinking=self.thinking)
 
     def answers(self, asked: Asked, tokens: int | None = None) -> list[list[str]]:
         queries = [remembering(prompt, self.memory) for group in asked for prompt in group]
@@ -91,18 +93,25 @@ class ModelRunner:
         asked: Asked,
         names: Names | Sequence[Names],
         tokens: int | None = None,
-        pick: Pick = likeliest,
+        sampling: bool = False,
         example: tuple[str, str] | None = None,
     ) -> Marks:
         """Which answers hold the names: of all groups, or of each. The first is quoted as this concept and question."""
-        each = (
-            names if isinstance(names, Names) else [own for own, group in zip(names, asked, strict=True) for _ in group]
-        )
-        answers = ask(self.model, [*chain(*asked)], each, self.memory, tokens or self.answer_tokens, pick)
+        by_group = [names] * len(asked) if isinstance(names, Names) else names
+        each = [own for own, group in zip(by_group, asked, strict=True) for _ in group]
+        answers = self._said([*chain(*asked)], each, tokens or self.answer_tokens, sampling)
         if example:
             self.quote(*example, answers[0].text)
         marks = (said.is_named for said in answers)
         return [[*islice(marks, len(group))] for group in asked]
+
+    def _said(self, prompts: Sequence[Prompt], names: Sequence[Names], tokens: int, sampling: bool) -> list[Said]:
+        pick = sampled(1.0, torch.Generator().manual_seed(0)) if sampling else likeliest
+        return ask(self.model, prompts, names, self.memory, tokens, pick)
+
+    def facts_given(self, passages: Sequence[tuple[Sequence[Turn], Passage]]) -> Marks:
+        """Each passage comes with its question and its answer."""
+        return facts_given(self.model, [passage for _, passage in passages], self.memory)
 
     def log_probs(self, prompts: Sequence[Prompt]) -> list[tuple[Tensor, Tensor]]:
         """For each prompt's answer: (tokens, vocabulary) log-probabilities, and its tokens."""

@@ -77,7 +77,7 @@ def _answered_rightly(runner: ModelRunner, rows: Sequence[Conversation]) -> Meas
     """An answer is right if it holds most of the row's words that its question does not."""
     chat = runner.model.chat
     longest = max(len(chat.encode(talk.turns[-1].text)) for talk in rows)
-    asked = [[chat.prompt(talk.turns[:-1], runner.image(talk.photo))] for talk in rows]
+    asked = [[runner.conversation(talk.turns[:-1], talk.photo)] for talk in rows]
     marks = []
     for talk, (said,) in zip(
         rows, runner.answers(asked, min(_MOST_ANSWER_TOKENS, longest + runner.answer_tokens)), strict=True
