@@ -8,9 +8,11 @@ import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 import openai
+import psutil
 import tiny
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -30,6 +32,17 @@ class Server:
     def post(self, body, key=None, route="chat/completions"):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         return httpx.post(f"{self.url}/v1/{route}", json=body, headers=headers, timeout=120)
+
+    def engines(self):
+        """The processes that it started, less the shells that clear up after them."""
+        children = psutil.Process(self.process.pid).children()
+        return [child for child in children if child.status() != psutil.STATUS_ZOMBIE and child.name() != "sh"]
+
+    def private_folders(self):
+        return [Path(pointer.read_text()) for pointer in self.workspace.path.glob(".unsee-engine-*")]
+
+    def is_healthy(self):
+        return httpx.get(f"{self.url}/health").is_success
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(httpx.get(f"{self.url}/metrics").text)
@@ -60,8 +73,13 @@ def asking(name, question="What is this?", number=50, url=None):
     return [{"role": "user", "content": [photo, {"type": "text", "text": question}]}]
 
 
+def said_in(reply):
+    assert reply.status_code == 200, reply.text
+    return reply.json()["choices"][0]["message"]["content"]
+
+
 def until(happened):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 300
     while not happened():
         assert time.monotonic() < deadline
-        time.sleep(0.01)
+        time.sleep(0.05)

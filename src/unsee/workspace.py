@@ -32,11 +32,13 @@ from unsee.results import (
     Verification,
 )
 from unsee.server.limits import Limits
+from unsee.server.proxy.options import read_engine
 from unsee.settings import read_values
 from unsee.storage.attribution import Attribution
 from unsee.storage.layout import current_memory
 from unsee.storage.lookup import AUTO, find_forgotten
 from unsee.storage.manifest import ConceptRecord, Manifest
+from unsee.storage.private_folder import clear_adapters
 from unsee.storage.store import Store
 from unsee.workflows import grants
 from unsee.workflows.arguments import (
@@ -292,6 +294,8 @@ class Workspace:
         concepts: str | Sequence[str] = (),
         *,
         original: PathLike | None = None,
+        endpoint: str | None = None,
+        model: str | None = None,
         images: PathLike | None = None,
         data: PathLike | None = None,
         neighbours: PathLike | None = None,
@@ -310,12 +314,16 @@ class Workspace:
         """Look for what is left of these concepts, or of all. Writes `audit.html` and `audit.json` into `out`.
 
         The original is rebuilt from the release and its memories, unless it is given or the memories are tokens.
+        With an `endpoint`, the URL of an OpenAI-compatible server, its `model` is asked in place of the release.
         """
+        if model is not None and endpoint is None:
+            raise InputError("In a workspace, --model names one of the models of --endpoint.")
         store, cause = self._store, Attribution.of(who)
         manifest = store.opened()
         records = find_forgotten(store, manifest, listed(concepts)) or store.records(manifest)
         cause.check_names_none_of(records.values())
         asked = AuditInputs.of(images, data, neighbours, members, out, probes, photos, slow, strict, seed)
+        asked = replace(asked, endpoint=endpoint, served_model=model)
 
         from unsee.models.device import choose_compute
         from unsee.workflows.audit import audit_workspace
@@ -397,7 +405,9 @@ class Workspace:
     ) -> Receipt:
         """Destroy these concepts' keys, and so their memories, names and photos. It cannot be undone."""
         self._loaded = None
-        return erase(self._store, listed(concepts), Attribution.of(who, request_id, reason))
+        receipt = erase(self._store, listed(concepts), Attribution.of(who, request_id, reason))
+        clear_adapters(self.path)
+        return receipt
 
     def grant(
         self,
@@ -424,19 +434,28 @@ class Workspace:
         port: int = 8000,
         require_key: bool = False,
         config: PathLike | Mapping[str, Any] | None = None,
+        engine: str | None = None,
+        engine_command: str | None = None,
+        replicas: int = 1,
+        gguf: PathLike | None = None,
+        mmproj: PathLike | None = None,
         device: str = "auto",
         dtype: str = "auto",
         ready: Callable[[str], None] = lambda url: None,
     ) -> None:
-        """Answer HTTP requests until the process is interrupted. `config` holds limits; `ready` is given the URL."""
-        limits = read_values(Limits, config_of(config))
-        self._store.grants(self._store.opened())
+        """Answer HTTP requests until the process is interrupted. `config` holds limits; `ready` is given the URL.
+
+        With an `engine`, "llama.cpp" or "vllm", so many `replicas` of it are started, and decode.
+        """
+        limits, manifest = read_values(Limits, config_of(config)), self._store.opened()
+        self._store.grants(manifest)
+        options = read_engine(manifest.kind, engine, engine_command, replicas, *map(optional_path, (gguf, mmproj)))
 
         from unsee.models.device import choose_compute
         from unsee.server.run import serve
 
         self._loaded = None
-        serve(self._store, (host, port), limits, require_key, choose_compute(device, dtype), ready)
+        serve(self._store, (host, port), limits, require_key, choose_compute(device, dtype), options, ready)
 
     def export(
         self,
@@ -448,7 +467,7 @@ class Workspace:
         who: str | None = None,
         request_id: str | None = None,
     ) -> Export:
-        """Write the `release` with a model card, or these concepts' memory for `peft` or `vllm`, into a new folder.
+        """Write the `release` with a model card, or these concepts' memory for `peft`, `vllm` or `gguf`, into a folder.
 
         The card names the concepts only with `names`.
         """
@@ -539,8 +558,9 @@ class Workspace:
 def audit_checkpoints(
     concepts: str | Sequence[str],
     *,
-    model: PathLike,
+    model: PathLike | None = None,
     original: PathLike,
+    endpoint: str | None = None,
     aliases: Mapping[str, str | Sequence[str]] | None = None,
     images: PathLike | None = None,
     data: PathLike | None = None,
@@ -556,15 +576,20 @@ def audit_checkpoints(
     dtype: str = "auto",
     progress: Progress = silent,
 ) -> Audit:
-    """As `Workspace.audit`, on a `model` that any tool made from `original`."""
+    """As `Workspace.audit`, on a `model` that any tool made from `original`: a checkpoint, or an `endpoint`'s."""
+    if model is None and endpoint is None:
+        raise InputError("Give the --model that should have forgotten, or the --endpoint that serves it.")
     also_called = aliases_by_name(distinct(listed(concepts)), {c: listed(a) for c, a in (aliases or {}).items()})
     names = {
         name: Names((name, *others), others=tuple(other for other in also_called if other != name))
         for name, others in also_called.items()
     }
     asked = AuditInputs.of(images, data, neighbours, members, out, probes, photos, slow, strict, seed)
+    checkpoint = None if model is None else str(model)
+    if endpoint is not None:
+        asked, checkpoint = replace(asked, endpoint=endpoint, served_model=checkpoint), None
 
     from unsee.models.device import choose_compute
     from unsee.workflows.audit import audit_pair
 
-    return audit_pair(names, str(model), str(original), asked, choose_compute(device, dtype), progress)
+    return audit_pair(names, checkpoint, str(original), asked, choose_compute(device, dtype), progress)

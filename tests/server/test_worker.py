@@ -9,7 +9,7 @@ from serving import until
 
 from unsee.data.photos import Photo, encoded
 from unsee.models.streaming import Sampling
-from unsee.server import worker
+from unsee.server import photos, worker
 from unsee.server.service import ChatTask, Job
 
 
@@ -24,7 +24,7 @@ class Slow(Photo):
 
 
 def test_a_large_photo_holds_up_no_other_caller_and_each_photo_has_its_own_turn(monkeypatch):
-    monkeypatch.setattr(worker, "_LARGE_PIXELS", 100)
+    monkeypatch.setattr(photos, "_LARGE_PIXELS", 100)
     manifest, done = SimpleNamespace(kind="generative", edition="a"), []
     control = SimpleNamespace(
         store=SimpleNamespace(opened=lambda: manifest), access=lambda _: SimpleNamespace(manifest=manifest)
@@ -33,8 +33,8 @@ def test_a_large_photo_holds_up_no_other_caller_and_each_photo_has_its_own_turn(
     engine.see, engine.begin = lambda key, _: done.append(f"see {key}"), lambda job, _: done.append(f"begin {job.key}")
 
     def job(key, kind, side, count):
-        photos = [kind(Path("a"), encoded(Image.new("L", (side, side)), "PNG")) for _ in range(count)]
-        return Job(key, key, "none", ChatTask([], [photos], Sampling(1)), done.append, Event())
+        shown = [kind(Path("a"), encoded(Image.new("L", (side, side)), "PNG")) for _ in range(count)]
+        return Job(key, key, "none", ChatTask([], [shown], Sampling(1)), done.append, Event())
 
     with (running := worker.Worker(control, lambda _: engine, lambda _: None, 1)).working():
         running.submit(job("large", Slow, 20, 2))

@@ -33,9 +33,13 @@ def audit(
     concepts: Annotated[list[str] | None, typer.Argument(help="With -w, the default is all that it forgot.")] = None,
     workspace: Annotated[Path | None, typer.Option("--workspace", "-w", help="The workspace's folder.")] = None,
     model: Annotated[
-        str | None, typer.Option(help="In place of -w: the checkpoint that should have forgotten.")
+        str | None,
+        typer.Option(help="In place of -w: the checkpoint that should have forgotten. Or a model of --endpoint."),
     ] = None,
     original: Annotated[str | None, typer.Option(help="The checkpoint that it was made from.")] = None,
+    endpoint: Annotated[
+        str | None, typer.Option(metavar="URL", help="Ask this OpenAI-compatible server in place of the release.")
+    ] = None,
     images: Annotated[Path | None, typer.Option(help="New photos, one folder a concept.")] = None,
     data: Annotated[Path | None, typer.Option(help="Questions and answers, or for a detector, boxes.")] = None,
     out: Annotated[Path, typer.Option(help="A folder for audit.html and audit.json.")] = Path(DEFAULT_OUT),
@@ -52,20 +56,22 @@ def audit(
     who: WhoOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Look for what is left of forgotten concepts, in a workspace or in any pair of checkpoints."""
+    """Look for what is left of forgotten concepts, in a workspace, in any pair of checkpoints, or on a server."""
     options: dict[str, Any] = {"images": images, "data": data, "out": out, "neighbours": neighbours, "members": members}
     options |= {"probes": probe or [], "photos": photos, "slow": slow, "strict": strict, "seed": seed}
-    options |= {"device": device, "dtype": dtype}
+    options |= {"device": device, "dtype": dtype, "endpoint": endpoint, "model": model}
     with reported_errors(as_json), shown_progress() as progress:
-        if workspace and not model and not alias:
+        if workspace and (endpoint or not model) and not alias:
             result = Workspace(workspace).audit(
                 concepts or [], original=original, who=who, progress=progress, **options
             )
-        elif concepts and model and original and not workspace:
+        elif concepts and (model or endpoint) and original and not workspace:
             options["aliases"] = aliases_of(alias or [], concepts)
-            result = audit_checkpoints(concepts, model=model, original=original, progress=progress, **options)
+            result = audit_checkpoints(concepts, original=original, progress=progress, **options)
         else:
-            raise InputError("Give either -w WS, or concepts with --model and --original (and any --alias).")
+            raise InputError(
+                "Give either -w WS, or concepts with --original and --model or --endpoint (and any --alias)."
+            )
     if as_json:
         typer.echo(result.model_dump_json())
     else:

@@ -17,6 +17,13 @@ def serve(
     port: Annotated[int, typer.Option(help="0 takes a free one.")] = 8000,
     require_key: Annotated[bool, typer.Option("--require-key", help="Refuse callers who send no key.")] = False,
     config: Annotated[Path | None, typer.Option(help="A TOML file of limits.")] = None,
+    engine: Annotated[str | None, typer.Option(metavar="NAME", help="Let llama.cpp or vllm decode.")] = None,
+    gguf: Annotated[Path | None, typer.Option(help="For llama.cpp: the release, converted.")] = None,
+    mmproj: Annotated[Path | None, typer.Option(help="For llama.cpp: its projector, if it takes photos.")] = None,
+    replicas: Annotated[int, typer.Option(help="How many processes of the engine to start.")] = 1,
+    engine_command: Annotated[
+        str | None, typer.Option(help="In place of `llama-server` or `vllm serve`. {replica} becomes 0, 1 and so on.")
+    ] = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = "auto",
     as_json: JsonOption = False,
@@ -34,5 +41,16 @@ def serve(
 
     with reported_errors(as_json), suppress(KeyboardInterrupt):
         Workspace(workspace).serve(
-            host=host, port=port, require_key=require_key, config=config, device=device, dtype=dtype, ready=ready
+            host=host,
+            port=port,
+            require_key=require_key,
+            config=config,
+            engine=engine,
+            engine_command=engine_command,
+            replicas=replicas,
+            gguf=gguf,
+            mmproj=mmproj,
+            device=device,
+            dtype=dtype,
+            ready=ready,
         )

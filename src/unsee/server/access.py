@@ -40,8 +40,11 @@ class AccessControl:
     def access(self, key: str | None) -> Access:
         manifest = self.store.opened()
         grant = self._grant(manifest, key)
-        own = [concept for concept in manifest.having("forgotten") if grant and concept.id in grant.concepts]
-        return Access(manifest, {c.id: self._record(c.id, c.revision) for c in own})
+        return Access(manifest, self.records(manifest, grant.concepts if grant else ()))
+
+    def records(self, manifest: Manifest, concept_ids: Collection[str]) -> dict[str, ConceptRecord]:
+        """Of those among them that are forgotten."""
+        return {c.id: self._record(c.id, c.revision) for c in manifest.having("forgotten") if c.id in concept_ids}
 
     def memories(self, access: Access, chosen: dict[str, ConceptRecord]) -> dict[str, bytes]:
         entries = [layout.current_memory(id_, access.manifest.edition, record) for id_, record in chosen.items()]

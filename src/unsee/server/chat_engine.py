@@ -1,6 +1,5 @@
 """Conversations on a generative release, in one batch whatever their memories."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,13 +15,12 @@ from unsee.models.chat import Chat
 from unsee.models.image_features import ImageFeatures
 from unsee.models.streaming import TokenStream
 from unsee.server.access import Access, AccessControl
+from unsee.server.faults import callers_fault
 from unsee.server.limits import Limits
 from unsee.server.parsing import LONGEST_TOKEN, too_long
+from unsee.server.photos import EncodedPhotos
 from unsee.server.service import ChatTask, Ended, Job, Refusal
-from unsee.server.worker import callers_fault
 from unsee.workflows.inference import LoadedRelease
-
-_KEPT_IMAGES = 64
 
 
 @dataclass(eq=False)
@@ -58,8 +56,7 @@ class ChatEngine:
         self._release, self._control, self._limits, self._observe = release, control, limits, observe
         self.edition, self._batch = release.edition, Batch(release.model, limits.batch)
         self._answering: list[_Answering] = []
-        self._images: OrderedDict[tuple[str | None, str], ImageFeatures] = OrderedDict()
-        self._embeddings = EmbeddingCache()
+        self._photos, self._embeddings = EncodedPhotos(release.model), EmbeddingCache()
 
     @property
     def jobs(self) -> list[Job]:
@@ -111,16 +108,10 @@ class ChatEngine:
             self._answering.append(answering)
 
     def has_seen(self, key: str | None, photo: Photo) -> bool:
-        return (key, photo.digest) in self._images
+        return self._photos.has_seen(key, photo)
 
     def see(self, key: str | None, photo: Photo) -> ImageFeatures:
-        """A conversation sends its photos again with each turn. No key can tell by the time what another has sent."""
-        if (place := (key, photo.digest)) not in self._images:
-            self._images[place] = self._release.model.see(photo.open())
-            if len(self._images) > _KEPT_IMAGES:
-                self._images.popitem(last=False)
-        self._images.move_to_end(place)
-        return self._images[place]
+        return self._photos.see(key, photo)
 
 
 def _most_tokens(chat: Chat, limits: Limits) -> int:

@@ -4,8 +4,8 @@ from unsee.data.names import Names
 from unsee.data.photos import Photo
 from unsee.progress import silent
 from unsee.server.access import Access, AccessControl
+from unsee.server.faults import callers_fault
 from unsee.server.service import DetectTask, Job
-from unsee.server.worker import callers_fault
 from unsee.workflows.inference import LoadedDetector
 
 

@@ -12,6 +12,10 @@ from unsee.server.chat_engine import ChatEngine, text_check
 from unsee.server.detector_engine import DetectorEngine
 from unsee.server.limits import Limits
 from unsee.server.metrics import Metrics
+from unsee.server.proxy.memories import MemoryReader
+from unsee.server.proxy.options import EngineOptions
+from unsee.server.proxy.replica import EngineSetup
+from unsee.server.proxy.service import ProxyService
 from unsee.server.service import Job
 from unsee.server.worker import Engine, Worker
 from unsee.storage.manifest import Manifest
@@ -25,9 +29,25 @@ def serve(
     limits: Limits,
     require_key: bool,
     compute: Compute,
+    engine: EngineOptions | None,
     ready: Callable[[str], None],
 ) -> None:
-    control, metrics, is_detector = AccessControl(store, require_key), Metrics(), store.opened().kind == "detector"
+    control, metrics = AccessControl(store, require_key), Metrics()
+    with listening(*address) as listener:
+        service: Worker | ProxyService
+        if engine:
+            setup = EngineSetup(store, MemoryReader(control), engine, limits, load_chat(saved_at(store.release)))
+            service = ProxyService(control, setup, compute)
+            limits = limits.model_copy(update={"batch": limits.batch * engine.replicas})
+        else:
+            service = _built_in(control, limits, metrics, compute)
+        with service.working():
+            is_public = not ip_address(listener.getsockname()[0]).is_loopback
+            run(application(service, limits, metrics, is_public), listener, ready)
+
+
+def _built_in(control: AccessControl, limits: Limits, metrics: Metrics, compute: Compute) -> Worker:
+    store, is_detector = control.store, control.store.opened().kind == "detector"
 
     def load(manifest: Manifest) -> Engine:
         release = (LoadedDetector if is_detector else LoadedRelease)(store, manifest, compute)
@@ -38,12 +58,8 @@ def serve(
         assert isinstance(release, LoadedRelease)
         return ChatEngine(release, control, limits, metrics.batch.observe)
 
-    with listening(*address) as listener:
-        check = _unchecked if is_detector else text_check(load_chat(saved_at(store.release)), limits)
-        worker = Worker(control, load, check, limits.batch)
-        with worker.working():
-            is_public = not ip_address(listener.getsockname()[0]).is_loopback
-            run(application(worker, limits, metrics, is_public), listener, ready)
+    check = _unchecked if is_detector else text_check(load_chat(saved_at(store.release)), limits)
+    return Worker(control, load, check, limits.batch)
 
 
 def _unchecked(job: Job) -> None:

@@ -1,25 +1,20 @@
 """The one thread that runs the model. It admits waiting requests, and takes a step of those that it has."""
 
 import gc
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from queue import SimpleQueue
-from threading import Event, Semaphore, Thread
-from typing import NamedTuple, Protocol, TypeVar
+from threading import Event, Thread
+from typing import NamedTuple, Protocol
 
 import torch
 
 from unsee.data.photos import Photo
-from unsee.errors import InputError
 from unsee.server.access import Access, AccessControl
-from unsee.server.service import Job, Refusal, fault
+from unsee.server.faults import callers_fault, reported_to, retried, unavailable
+from unsee.server.photos import DecodingTurns
+from unsee.server.service import Job
 from unsee.storage.manifest import Manifest
-
-T = TypeVar("T")
-_log = logging.getLogger(__name__)
-_ATTEMPTS = 3
-_LARGE_PIXELS = 25_000_000
 
 
 class _Turn(NamedTuple):
@@ -58,17 +53,16 @@ class Worker:
         self.is_detector = manifest.kind == "detector"
         self._engine: Engine | None = load(manifest)
         self._waiting, self._is_ending = SimpleQueue[_Turn | None](), False
-        # Large photos wait for each other, which bounds memory, and no small one waits for them.
-        self._decoding = {False: Semaphore(4), True: Semaphore(1)}
+        self._decoding = DecodingTurns()
         self._thread = Thread(target=self._work, name="unsee-model", daemon=True)
 
     def check_key(self, key: str | None) -> None:
-        _retried(lambda: self._control.access(key))
+        retried(lambda: self._control.access(key))
 
     def check_health(self) -> None:
-        _retried(lambda: self._control.store.grants(self._control.store.opened()))
+        retried(lambda: self._control.store.grants(self._control.store.opened()))
         if not self._thread.is_alive():
-            raise _unavailable()
+            raise unavailable()
 
     def submit(self, job: Job) -> None:
         self._check(job)
@@ -76,10 +70,10 @@ class Worker:
 
     def _prepare(self, job: Job) -> None:
         """Photos are decoded here, beside the model's thread, and each then waits for a turn of its own."""
-        with _reported_to([job]):
+        with reported_to([job]):
             new = [photo for photo in job.photos if not ((engine := self._engine) and engine.has_seen(job.key, photo))]
             for photo in new:
-                with self._decoding[photo.size[0] * photo.size[1] > _LARGE_PIXELS], ExitStack() as stack:
+                with self._decoding.of(photo), ExitStack() as stack:
                     if job.abandoned.is_set():
                         return
                     with callers_fault("image" if self.is_detector else "messages"):
@@ -108,15 +102,15 @@ class Worker:
             if running >= self._batch or (running and self._waiting.empty()):
                 self._step()
             elif turn := self._waiting.get():
-                with _reported_to([turn.job]):
-                    _retried(lambda: self._take(turn))
+                with reported_to([turn.job]):
+                    retried(lambda: self._take(turn))
                 turn.done.set()
                 # Reading a photo takes as long as many steps, so answers would stall through a run of arrivals.
                 self._step()
 
     def _step(self) -> None:
         if self._engine and self._engine.jobs:
-            with _reported_to(self._engine.jobs):
+            with reported_to(self._engine.jobs):
                 self._engine.step()
 
     def _take(self, turn: _Turn) -> None:
@@ -139,38 +133,3 @@ class Worker:
             torch.cuda.empty_cache()
             self._engine = self._load(access.manifest)
         self._engine.begin(job, access)
-
-
-def _retried(read: Callable[[], T]) -> T:
-    """A read that a change to the workspace overtook is done again. The errors name paths and ids, so stay here."""
-    for _ in range(_ATTEMPTS):
-        try:
-            return read()
-        except (InputError, OSError) as error:
-            cause = str(error)
-    _log.error("The workspace cannot be used: %s", cause)
-    raise _unavailable()
-
-
-def _unavailable() -> Refusal:
-    return Refusal(503, "unavailable", "The server cannot answer now. Its operator can see why.", retry=5)
-
-
-@contextmanager
-def _reported_to(jobs: list[Job]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not isinstance(error, Refusal):
-            _log.exception("A request failed.")
-        for job in jobs:
-            job.tell(error if isinstance(error, Refusal) else fault())
-
-
-@contextmanager
-def callers_fault(param: str) -> Iterator[None]:
-    """Around work on the caller's own input and on nothing of the workspace's."""
-    try:
-        yield
-    except (InputError, ValueError) as error:
-        raise Refusal(400, "invalid_value", str(error), param) from None
