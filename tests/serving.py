@@ -31,7 +31,7 @@ class Server:
 
     def post(self, body, key=None, route="chat/completions"):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
-        return httpx.post(f"{self.url}/v1/{route}", json=body, headers=headers, timeout=120)
+        return httpx.post(f"{self.url}/v1/{route}", json=body, headers=headers, timeout=600)
 
     def engines(self):
         """The processes that it started, less the shells that clear up after them."""

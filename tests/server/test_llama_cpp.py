@@ -33,6 +33,8 @@ def converted(workspace, concepts):
     places = {"LLAMA_CPP": os.environ["LLAMA_CPP_SOURCE"], "RELEASE": workspace.path / "model", "MEMORY": out}
     card = re.sub("|".join(places), lambda found: str(places[found[0]]), (out / "README.md").read_text())
     conversion, command = re.findall(r"```sh\n(.*?)```", card, re.DOTALL)[:2]
+    # conda-forge's CPU build takes two minutes a photo with a projector in half precision.
+    conversion = conversion.replace("--mmproj --outtype f16", "--mmproj --outtype f32")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     subprocess.run(["sh", "-ec", conversion], cwd=out, env=os.environ | {"PATH": path}, check=True)
     return out, command

@@ -47,7 +47,7 @@ def test_only_a_gguf_of_the_current_release_is_served(released, original, tmp_pa
     with pytest.raises(InputError, match="still knows a forgotten concept"):
         check_gguf(converted(original, tmp_path / "original.gguf"), store, manifest)
     with pytest.raises(InputError, match="another model"):
-        check_gguf(converted(store.release, tmp_path / "other.gguf", -1), store, manifest)
+        check_gguf(converted(store.release, tmp_path / "other.gguf", 2), store, manifest)
     os.utime(own, (0, 0))
     with pytest.raises(InputError, match="older than the release"):
         check_gguf(own, store, manifest)

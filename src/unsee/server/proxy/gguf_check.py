@@ -47,21 +47,22 @@ def _wrong_weights(path: Path, store: Store, manifest: Manifest) -> str | None:
         return "is not a whole GGUF file"
 
     @lru_cache(4)
-    def difference(layer: str) -> Tensor | None:
-        if (tensor := tensors.get(tensor_name(layer))) is None:
-            return None
-        built, exact = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type)), _weight(store.release, layer)
-        is_alike = built.shape == exact.shape and (built - exact).norm() <= _MOST_ERROR * exact.norm()
-        return built - exact if is_alike else None
+    def matrices(layer: str) -> tuple[Tensor, Tensor]:
+        """The file's, which is empty if it has none, and the release's."""
+        tensor = tensors.get(tensor_name(layer))
+        built = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type) if tensor else [])
+        return built, _weight(store.release, layer)
 
     vault = store.vault(manifest)
     for concept_id, record in store.records(manifest).items():
         content = vault.get(layout.plain_memory(concept_id, manifest.edition, record))
         layer, left, right = _largest_change(read_weights(content, manifest.release, manifest.original.digest))
-        if (apart := difference(layer)) is None:
-            return "holds another model than the release, or only a part of it"
-        if (left.T @ apart * right).sum() > _MOST_KNOWN * _squared_norm(left, right):
+        built, exact = matrices(layer)
+        is_alike = built.shape == exact.shape
+        if is_alike and (left.T @ (built - exact) * right).sum() > _MOST_KNOWN * _squared_norm(left, right):
             return "still knows a forgotten concept: it was made from the original or from an earlier release"
+        if not is_alike or (built - exact).norm() > _MOST_ERROR * exact.norm():
+            return "holds another model than the release, or only a part of it"
     return None
 
 
