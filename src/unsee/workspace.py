@@ -193,6 +193,8 @@ class Workspace:
         self,
         model: PathLike,
         *,
+        config: PathLike | Mapping[str, Any] | None = None,
+        seed: int = 0,
         device: str = "auto",
         dtype: str = "auto",
         accept_missed: bool = False,
@@ -202,12 +204,17 @@ class Workspace:
         progress: Progress = silent,
     ) -> Report:
         """Make the release from `model`, which was fine-tuned from it. A concept that came back is removed again."""
+        check_seed(seed)
         manifest, cause = self._store.opened(), Attribution.of(who, request_id, reason)
 
         from unsee.workflows.rebase import rebase
 
         self._loaded = None
-        return rebase(self._transaction(manifest, cause, device, dtype, progress, accept_missed), str(model))
+        return rebase(
+            self._transaction(manifest, cause, device, dtype, progress, accept_missed, seed),
+            str(model),
+            config_of(config),
+        )
 
     def ask(
         self,

@@ -208,7 +208,7 @@ def test_a_tuned_release_becomes_the_base_and_what_came_back_is_removed_again(wo
         torch.full((1, width), 1e-2),
     )
     save_edited(locate(str(workspace.path / "model")), [[*updates, tuning]], tuned)
-    report = workspace.rebase(tuned)
+    report = workspace.rebase(tuned, config=QUICK)
     assert report.released and any("removed again: panda." in note for note in report.notes) is came_back
     given, released = (load_file(folder / "model.safetensors") for folder in (tuned, workspace.path / "model"))
     assert torch.equal(given[tuning[0]], released[tuning[0]])

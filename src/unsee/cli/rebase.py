@@ -7,6 +7,7 @@ import typer
 from unsee.cli.printing import conclude
 from unsee.cli.shell import (
     AcceptOption,
+    ConfigOption,
     DeviceOption,
     DtypeOption,
     JsonOption,
@@ -23,6 +24,8 @@ from unsee.workspace import Workspace
 def rebase(
     model: Annotated[str, typer.Argument(help="The release, fine-tuned further: a checkpoint or a LoRA.")],
     workspace: WorkspaceOption,
+    config: ConfigOption = None,
+    seed: Annotated[int, typer.Option(help="Decides every random draw.")] = 0,
     device: DeviceOption = "auto",
     dtype: DtypeOption = "auto",
     accept_missed: AcceptOption = False,
@@ -35,6 +38,8 @@ def rebase(
     with reported_errors(as_json), shown_progress() as progress:
         report = Workspace(workspace).rebase(
             model,
+            config=config,
+            seed=seed,
             device=device,
             dtype=dtype,
             accept_missed=accept_missed,

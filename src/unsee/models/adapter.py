@@ -4,24 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from unsee.models.weights import Update
+from unsee.models.weights import Update, concatenated
 
 
 class Adapter:
-    """Several updates of one weight become one, by concatenating their factors."""
-
     def __init__(self, updates: Iterable[Update]) -> None:
-        pairs: dict[str, list[tuple[Tensor, Tensor]]] = {}
-        for name, left, right in updates:
-            pairs.setdefault(name.removesuffix(".weight"), []).append((left, right))
-        self.factors = {
-            layer: (torch.cat([left for left, _ in own], dim=1), torch.cat([right for _, right in own]))
-            for layer, own in pairs.items()
-        }
+        self.factors = {name.removesuffix(".weight"): (left, right) for name, left, right in concatenated(updates)}
 
     @property
     def rank(self) -> int:

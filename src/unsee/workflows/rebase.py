@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from unsee.errors import InputError
-from unsee.methods.registry import BY_NAME, detector_method, generative_method
+from unsee.methods.registry import BY_NAME, REMOVE, detector_method, generative_method
 from unsee.models.checkpoint import check_alike, load_model
 from unsee.models.device import Compute
 from unsee.models.source import Source, locate
 from unsee.report import Report
+from unsee.settings import Config
 from unsee.storage.lookup import figures_on
 from unsee.workflows.forget.detector import forget_in_detector
 from unsee.workflows.forget.generative import forget_in_model
@@ -17,7 +18,7 @@ from unsee.workflows.original import OriginalCheckpoint
 from unsee.workflows.release import Transaction
 
 
-def rebase(transaction: Transaction, model: str) -> Report:
+def rebase(transaction: Transaction, model: str, config: Config) -> Report:
     store, manifest, runtime = transaction.store, transaction.earlier, transaction.runtime
     assert manifest
     if any(concept.residue for concept in manifest.concepts):
@@ -39,10 +40,10 @@ def rebase(transaction: Transaction, model: str) -> Report:
         if again:
             request.notes.append(f"Came back, and removed again: {', '.join(records[id_].name for id_ in again)}.")
         if manifest.kind != "detector":
-            return forget_in_model(own, original, request, generative_method())
+            return forget_in_model(own, original, request, generative_method(REMOVE, config))
         for record in (request.concepts[id_] for id_ in again):  # the workspace keeps no boxes
             record.method = BY_NAME if detector_method(record.method).needs == "boxes" else record.method
-        return forget_in_detector(own, original, request, Boxes(), detector_method())
+        return forget_in_detector(own, original, request, Boxes(), detector_method(BY_NAME, config))
 
     report = run([], accept_missed=False)
     leaks = [figure for figure in report.figures if figure.met is False and figure.at_most is not None]
