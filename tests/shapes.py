@@ -100,7 +100,7 @@ def drawing(number):
 
 
 def write_coco(folder, numbers):
-    """Scenes and `boxes.json`. The ids are neither dense nor in order."""
+    """Photos and `boxes.json`. The ids are neither dense nor in order."""
     folder.mkdir(parents=True, exist_ok=True)
     ids, images, annotations = dict(zip(NAMES, (90, 1, 7, 13), strict=True)), [], []
     for number in numbers:

@@ -69,8 +69,10 @@ def test_no_query_finds_a_detector_that_sees_nothing_and_its_damage_shows(audit,
 def test_scores_that_were_only_turned_upside_down_are_caught_by_the_negated_query(audit, shape_finder, monkeypatch):
     from unsee.eval.probes.detector import run
 
-    def upside_down(source, compute, sides=iter((1, -1))):  # noqa: B008
-        detector, sign = load_detector(source, compute), next(sides)
+    signs = iter((1, -1))  # the original is loaded first
+
+    def upside_down(*arguments):
+        detector, sign = load_detector(*arguments), next(signs)
         predict = detector.predict
 
         def negated(view, prompt):

@@ -103,7 +103,8 @@ def test_numbers_are_answers_as_written(read):
         ("a.json", '{"messages": [{"role": "user", "content": "q"}]}', "ending on an answer"),
         ("a.json", '{"messages": [{"role": "tool", "content": "q"}]}', "unknown role 'tool'"),
         ("a.parquet", "nonsense", "not a readable Parquet file"),
-        ("a.xlsx", "", "reads tables from"),
+        ("a.xlsx", "", "not a workbook"),
+        ("a.docx", "", "reads tables from"),
     ],
     ids=lambda value: str(value)[:30],
 )
