@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 from unsee import InputError, Workspace, audit_checkpoints
 from unsee.concepts.concept import Concept
 from unsee.concepts.facts import answer_log_probs, made_up_name
+from unsee.concepts.samples import Sample
 from unsee.concepts.wordings import fill
 from unsee.data.names import Names
 from unsee.data.questions import exchange
@@ -19,7 +20,7 @@ from unsee.eval.probes.generative.knowledge import is_fluent
 from unsee.memory import WeightMemory, joined, remembering
 from unsee.methods.base import RetainSet, Task
 from unsee.methods.registry import generative_method
-from unsee.methods.remove import ordinary, prompts
+from unsee.methods.remove import moments, ordinary, prompts, targets
 from unsee.methods.remove.change import Change
 from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers
@@ -62,7 +63,7 @@ def deep_model():
     return VisionLanguageModel(AutoModelForCausalLM.from_config(config), tiny.model("llama").chat)
 
 
-@pytest.mark.parametrize(("at_the_name", "changed"), [(True, [1, 0, 0, 0]), (False, [0, 1, 1, 1])])
+@pytest.mark.parametrize(("at_the_name", "changed"), [(True, [1, 0, 0]), (False, [0, 1, 1])])
 def test_a_step_lowers_a_token_by_the_early_layers_at_the_name_or_else_by_the_late_ones(at_the_name, changed):
     model = deep_model()
     prompt, other = (model.chat.prompt(exchange(f"What is a {name}?", "zebra")) for name in ("panda", "koala"))
@@ -87,6 +88,37 @@ def test_a_pack_in_which_no_token_shapes_the_change_has_no_gradient():
     example = replace(Example.of(prompt, next(answer_log_probs(model, [prompt])), 1.0), late=False)
     (found,) = gradients_of(model, [example], None)
     assert len(found.losses) == 1 and not any(rows.any() for rows in found.outputs.values())
+
+
+def test_g_where_a_name_begins_says_how_far_a_change_there_moves_the_likely_tokens(monkeypatch):
+    monkeypatch.setattr(moments, "_DRAWS", 400)
+    model = deep_model()
+    (example,) = targets.held(
+        model, [Sample(exchange("What is it?", "This is a koala."), None)], naming=Names(("koala",))
+    )
+    place, found = example.named_at, moments.naming_gradients(model, [example])
+    assert model.chat.decode(example.prompt.answer_ids[place:]) == "koala." and len(found) == 2
+    for name, moment in found.items():
+        nudge = 1e-3 * torch.randn(len(moment))
+        (before,) = answer_log_probs(model, [example.prompt])
+
+        def nudged(_, __, output, nudge=nudge):
+            output[0, example.prompt.answer_at[place] - 1] += nudge
+
+        with model.network.get_submodule(name).register_forward_hook(nudged):
+            (after,) = answer_log_probs(model, [example.prompt])
+        moved, probs = (after - before)[place, example.tokens[place]], example.probs[place] / example.probs[place].sum()
+        assert float(nudge @ moment @ nudge) == pytest.approx(float(probs @ (moved - probs @ moved) ** 2), rel=0.25)
+
+
+@pytest.mark.parametrize("shift", [-3, 3])
+def test_an_option_is_drawn_to_what_another_name_gets_from_either_side(shift):
+    model, sample = deep_model(), Sample(exchange("Is this a panda?", "zebra"), None, finished=False)
+    (example,) = targets.guessed(model, Names(("panda",)), [sample], ["koala"])
+    (logits,) = answer_log_probs(model, [model.chat.prompt(exchange("Is this a koala?", "zebra"), finished=False)])
+    assert example.loss(logits) < 1e-4 and example.name_tokens and not example.is_held
+    logits[0, logits[0].argmax()] += shift
+    assert example.loss(logits) > 1e-3
 
 
 def test_the_statistics_of_ordinary_data_are_computed_once_a_model(monkeypatch):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from unsee.models.device import exact
 from unsee.models.optimiser import not_finite
 
-_DAMPING = 0.03  # of the median diagonal entry
+DAMPING = 0.03  # of the median diagonal entry
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Statistics:
 class Curvature:
     """Of one layer. A change Δ moves the retained data's predictions by about ½ ⟨Δ, G Δ A⟩ nats."""
 
-    def __init__(self, inputs: Tensor, gradients: Tensor) -> None:
-        self._a, self._g = (torch.linalg.cholesky(_damped(exact(each))).to(each) for each in (inputs, gradients))
+    def __init__(self, inputs: Tensor, gradients: Tensor, damping: float = DAMPING) -> None:
+        self._a, self._g = (torch.linalg.cholesky(_damped(exact(m), damping)).to(m) for m in (inputs, gradients))
 
     def whitened(self, inputs: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
         """Rows of each, in coordinates where A and G are the identity."""
@@ -97,8 +97,8 @@ def _times_inverse(rows: Tensor, triangle: Tensor, upper: bool) -> Tensor:
     return torch.linalg.solve_triangular(triangle, rows, upper=upper, left=False)
 
 
-def _damped(moment: Tensor) -> Tensor:
+def _damped(moment: Tensor, damping: float) -> Tensor:
     diagonal = moment.diagonal()
     # The second term covers rounding in the sums, where a few huge activations dwarf the rest.
-    diagonal += _DAMPING * diagonal.median() + 1e-5 * diagonal + 1e-30
+    diagonal += damping * diagonal.median() + 1e-5 * diagonal + 1e-30
     return moment

@@ -1,7 +1,7 @@
-"""Watch or shortcut parts of a network, while the rest is transformers' own forward pass."""
+"""Watch, alter or shortcut parts of a network, while the rest is transformers' own forward pass."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -18,6 +18,19 @@ def inputs_of(modules: Sequence[nn.Module]) -> Iterator[list[list[Tensor]]]:
         for module, calls in zip(modules, seen, strict=True):
             stack.enter_context(module.register_forward_pre_hook(lambda _, given, to=calls: to.append(given[0])))
         yield seen
+
+
+@contextmanager
+def altered(layers: Iterable[nn.Linear], change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+    """`change` gives each a new weight. The exact ones wait on the CPU, and come back bit for bit."""
+    exact = {layer.weight: layer.weight.data.cpu() for layer in layers}
+    try:
+        for weight in exact:
+            weight.data = change(weight.data)
+        yield
+    finally:
+        for weight, data in exact.items():
+            weight.data = data.to(weight.device)
 
 
 def skipping(modules: Sequence[nn.Module], output: Any = None) -> AbstractContextManager[None]:

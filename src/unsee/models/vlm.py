@@ -58,6 +58,10 @@ class VisionLanguageModel:
     def embeddings(self) -> Tensor:
         return self.network.get_input_embeddings().weight
 
+    def mlp_outputs(self) -> list[torch.nn.Linear]:
+        """Each layer's, in the language model."""
+        return [layer.get_submodule(self.family.mlp_output) for layer in self.network.get_decoder().layers]
+
     @torch.no_grad()
     def see(self, image: Image.Image, *, tiling: bool = False) -> ImageFeatures:
         inputs = self.chat.photo_inputs(image, tiling=tiling).to(self.device, dtype=self.network.dtype)

@@ -48,5 +48,5 @@ def _of_pack(model: VisionLanguageModel, examples: Mapping[Query, Example], pack
     for (name, (given, _)), gradient in zip(taken.items(), found, strict=True):
         inputs[name] = given.detach()[own].float()
         outputs[name] = gradient[0, own].float() * acts[name][:, None].to(gradient.device)
-    is_held = torch.tensor([not examples[query].lowers for query in pack.queries])
+    is_held = torch.tensor([examples[query].is_held for query in pack.queries])
     return Gradients(losses.detach().cpu(), is_held, owners[:, own], inputs, outputs)

@@ -32,6 +32,10 @@ class Example:
     """Whether it shapes the late layers' change, which it does at all of its tokens."""
     raises: bool = False
     """For an edit: `lowered` are raised instead, and `ceilings` are floors."""
+    redirected: bool = False
+    """Whether the target is another prompt's distribution, and not the original's for this one."""
+    named_at: int | None = None
+    """The place where its answer begins a name: the concept's, or a bystander's."""
 
     @classmethod
     def of(
@@ -55,8 +59,11 @@ class Example:
 
     @property
     def lowers(self) -> bool:
-        """Otherwise it is only held."""
         return bool((self.lowered >= 0).any())
+
+    @property
+    def is_held(self) -> bool:
+        return not (self.lowers or self.redirected)
 
     def says_a_lowered_token(self) -> bool:
         return any(token in own for token, own in zip(self.prompt.answer_ids, self.lowered.tolist(), strict=False))

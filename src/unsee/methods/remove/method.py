@@ -12,17 +12,20 @@ from unsee.memory import Memory, WeightMemory
 from unsee.methods.base import Cost, Method, Settings, Task, Trained, Workload
 from unsee.methods.remove.change import Change
 from unsee.methods.remove.gradients import gradients_of
-from unsee.methods.remove.layers import edited_layers
-from unsee.methods.remove.moments import input_moments
+from unsee.methods.remove.layers import early_layers, edited_layers
+from unsee.methods.remove.moments import input_moments, naming_gradients
 from unsee.methods.remove.ordinary import ordinary_statistics
 from unsee.methods.remove.sets import Sets
 from unsee.models.adapter import Adapter, adapted
-from unsee.models.curvature import Curvature, Statistics
+from unsee.models.curvature import DAMPING, Curvature, Statistics
 from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import Update, flattened, undoing, unflattened
 from unsee.progress import Progress, tracked
 
-_RETAINED, _OTHER_NAMES = 5.0, 4.0  # against 1 for the ordinary data
+_RETAINED, _OTHER_NAMES = 5.0, 4.0  # in A, against 1 for the ordinary data
+_NAMING = 0.9  # of G's trace
+# With less, the change hangs on details of the name's state that a new wording or rounding to 4 bits alters.
+_EARLY_DAMPING = 0.3
 
 
 class RemoveSettings(Settings):
@@ -98,11 +101,12 @@ def _removal(
     progress(f"Asking the original about {concept.name} and its bystanders", 0, 1)
     sets, updates = Sets(model, concept, task, settings.stand_ins), list[Update]()
     steps = settings.rounds * settings.steps
+    sets.add_forget_set(None)
     curvature = _curvature(model, sets, ordinary)
     change = Change(edited_layers(model), curvature, settings.rank, settings.learning_rate, steps)
     for number in range(settings.rounds):
-        # After the first round the answers are the edited model's, which show where the concept still leaks.
-        sets.add_forget_set(WeightMemory(updates) if updates else None)
+        if updates:  # the edited model's answers show where the concept still leaks
+            sets.add_forget_set(WeightMemory(updates))
         batches = sets.batches()
         for _ in tracked(range(settings.steps), f"Removing {concept.name}, round {number + 1}", progress):
             change.step(partial(gradients_of, model, next(batches), settings.gradient_checkpointing))
@@ -111,10 +115,14 @@ def _removal(
 
 
 def _curvature(model: VisionLanguageModel, sets: Sets, ordinary: Statistics) -> dict[str, Curvature]:
-    """A is the ordinary data's, plus this concept's retain set's and other names', which are stored nowhere."""
+    """A and G are the ordinary data's, plus what this concept's examples add, which is stored nowhere."""
     inputs = {name: moment.to(model.device) for name, moment in ordinary.inputs.items()}
     for add, weight in ((sets.add_retain_set, _RETAINED), (sets.add_other_names, _OTHER_NAMES)):
         with input_moments(model) as moments:
             add(moments)
         inputs = {name: inputs[name].add(own, alpha=weight) for name, own in moments.means().items()}
-    return {name: Curvature(inputs[name], ordinary.gradients[name].to(model.device)) for name in inputs}
+    gradients = {name: moment.to(model.device, copy=True) for name, moment in ordinary.gradients.items()}
+    for name, own in naming_gradients(model, sets.naming_examples()).items():
+        gradients[name].lerp_(own * gradients[name].trace() / own.trace(), _NAMING)
+    damping = dict.fromkeys(early_layers(model), _EARLY_DAMPING)
+    return {name: Curvature(inputs[name], gradients[name], damping.get(name, DAMPING)) for name in inputs}

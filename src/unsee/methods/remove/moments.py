@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 
-from unsee.methods.remove.layers import edited_layers
+from unsee.methods.remove.layers import early_layers, edited_layers
+from unsee.methods.remove.loss import Example
 from unsee.models.chat import Prompt
 from unsee.models.curvature import Moments, Statistics, recording
 from unsee.models.packing import Pack, Query
@@ -15,6 +16,7 @@ from unsee.models.vlm import VisionLanguageModel
 
 _ANSWER_TOKEN = 8.0  # its weight in A, against 1 for a token of the question or the photo
 _GRADIENT_EVERY = 3  # packs: G is the narrower factor, and takes a backward pass
+_DRAWS = 8
 
 
 def statistics_of(model: VisionLanguageModel, batches: Iterable[Sequence[Prompt]]) -> Statistics:
@@ -33,6 +35,29 @@ def statistics_of(model: VisionLanguageModel, batches: Iterable[Sequence[Prompt]
                         found = torch.autograd.grad(loss, [output for _, output in seen.values()])
                         gradients.add({name: gradient[0] for name, gradient in zip(seen, found, strict=True)})
     return Statistics(inputs.means(), gradients.means())
+
+
+def naming_gradients(model: VisionLanguageModel, examples: Sequence[Example]) -> dict[str, Tensor]:
+    """G of the late layers where these answers begin a name, under the targets that the other tokens have there.
+
+    Ordinary data seldom names anything, so its G finds it cheap to lower every name along with one.
+    """
+    layers = {name: layer for name, layer in edited_layers(model).items() if name not in early_layers(model)}
+    by_query, gradients = {Query(example.prompt): example for example in examples}, Moments()
+    generator = torch.Generator().manual_seed(0)
+    with recording(layers) as seen, torch.enable_grad():
+        for pack, hidden in model.read([*by_query]):
+            own = [by_query[query] for query in pack.queries]
+            rows = [path[example.named_at or 0] for example, path in zip(own, pack.predictors(), strict=True)]
+            logits = model.logits(hidden[rows]).gather(1, torch.stack([e.tokens[e.named_at] for e in own]))
+            probs = normalize(torch.stack([example.probs[example.named_at] for example in own]), p=1)
+            for _ in range(_DRAWS):
+                # Its covariance is the Fisher information, as a sampled token's is, but each draw has all tokens.
+                noise = probs.sqrt() * torch.randn(probs.shape, generator=generator).to(probs)
+                noise -= probs * noise.sum(1, keepdim=True)
+                found = torch.autograd.grad(logits, [output for _, output in seen.values()], noise, retain_graph=True)
+                gradients.add({name: gradient[0, rows] for name, gradient in zip(seen, found, strict=True)})
+    return gradients.means()
 
 
 @contextmanager

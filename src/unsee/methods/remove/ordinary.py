@@ -19,7 +19,7 @@ from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress, tracked
 
-_RECIPE = 3  # raised with any change to what is computed, so that no old cache is taken
+_RECIPE = 4  # raised with any change to what is computed, so that no old cache is taken
 _ENTRIES, _TASKS, _BATCH = 60, 60, 8
 _STAGE = "Measuring ordinary data, once for this model"
 

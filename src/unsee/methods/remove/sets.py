@@ -29,7 +29,7 @@ from unsee.models.vlm import VisionLanguageModel
 
 T = TypeVar("T")
 _MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 16, 6
-_MOST_RETAINED_PHOTOS = 12
+_MOST_RETAINED_PHOTOS, _NAMING_EXAMPLES = 12, 56
 _PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
 _PLACES, _NAMES, _NAMESAKE_USES = 10, 36, 12
 _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
@@ -83,7 +83,7 @@ class Sets:
                 ("choice", builder.choice(shown, self._distractors)),
             ):
                 distractors = [self._rng.choice(self._distractors) for _ in samples]
-                self._add(kind, targets.unknown(model, concept.names, samples, distractors))
+                self._add(kind, targets.guessed(model, concept.names, samples, distractors))
 
     def add_retain_set(self, moments: InputMoments) -> None:
         """Every form that the forget set has, on other things."""
@@ -138,6 +138,12 @@ class Sets:
                 self._add(kind, targets.taught(model, samples, wanted.name))
             else:
                 self._add(kind, targets.held(model, samples))
+
+    def naming_examples(self) -> list[Example]:
+        """Some of those that come to a name, with each photo's together."""
+        every = [example for own in self._examples.values() for example in own if example.named_at is not None]
+        chosen = set(self._some(every, _NAMING_EXAMPLES))
+        return [example for example in every if example in chosen]
 
     def batches(self) -> Iterator[list[Example]]:
         pools = {key: endless(examples, self._rng) for key, examples in self._examples.items()}

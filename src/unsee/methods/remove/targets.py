@@ -25,7 +25,7 @@ from unsee.models.vlm import VisionLanguageModel
 # Weights of a divergence, against 1 for what is lowered in the same example.
 _HELD, _BESIDE_THE_NAME, _REFERENCE = 2.0, 1.0, 0.3
 # In log-odds. A new photo or wording gets only part of the change, so the name goes far below where it would be said.
-_NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 1.5
+_NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 2.5
 _SURNAME_CEILING, _SECOND_TOKEN_CEILING = -7.0, -4.0
 _OTHERS_NAME = 100.0  # its weight in A
 _TAUGHT = 3.0  # log-odds
@@ -49,11 +49,13 @@ def held(
         paths = pack.predictors()
         if moments:
             moments.count_pack(pack, answers_only)
-        if moments and naming:
-            own = zip(samples[len(examples) :], pack.queries, paths, strict=False)
-            moments.count([path[n] for s, q, path in own for n in _places(s, q.prompt, naming)[:1]], _OTHERS_NAME)
+        before_a_name = []
         for query, path in zip(pack.queries, paths, strict=True):
-            examples.append(Example.of(query.prompt, model.logits(hidden[path]), _HELD))
+            place = min(_places(samples[len(examples)], query.prompt, naming), default=None) if naming else None
+            examples.append(replace(Example.of(query.prompt, model.logits(hidden[path]), _HELD), named_at=place))
+            before_a_name += [] if place is None else [path[place]]
+        if moments:
+            moments.count(before_a_name, _OTHERS_NAME)
     return examples
 
 
@@ -98,7 +100,8 @@ def unnamed(model: VisionLanguageModel, concept: Concept, samples: Sequence[Samp
             ceilings[parts[0]] = _SURNAME_CEILING
         if parts and parts[0] + 1 < len(ids):  # many words begin as this one does
             lowered[-1], ceilings[-1] = {ids[-1]}, _SECOND_TOKEN_CEILING
-        examples.append(Example.of(prompt, log_probs[: len(ids)], _BESIDE_THE_NAME, lowered, ceilings))
+        example = Example.of(prompt, log_probs[: len(ids)], _BESIDE_THE_NAME, lowered, ceilings)
+        examples.append(replace(example, named_at=min(starts + parts) if parts else None))
     return examples
 
 
@@ -108,8 +111,8 @@ def unknown(
 ) -> Iterator[Example]:
     """The target is what the original predicts with another name in this one's place, one of `others` a sample.
 
-    Tokens that it favours because of the name are lowered below that. The name itself is still copied. A
-    sample with no such token is left out.
+    Tokens that it favours because of the name are lowered below that. The name itself is still
+    copied. A sample with no such token is left out.
     """
     prompts = [sample.prompt(model.chat) for sample in samples]
     controls = [
@@ -121,6 +124,24 @@ def unknown(
         example = _against(prompt, log_probs, control, without, own, [*_first_tokens(model, other.split())])
         if example.lowers:
             yield example
+
+
+@torch.no_grad()
+def guessed(
+    model: VisionLanguageModel, names: Names, samples: Sequence[Sample], others: Sequence[str]
+) -> Iterator[Example]:
+    """A yes or no, or a pick among options, is drawn to the original's with one of `others` in the name's place.
+
+    Nothing is lowered to a ceiling, since an option that is shunned points to the concept as one that is picked does.
+    """
+    controls = [
+        with_name(sample, names, other).prompt(model.chat) for sample, other in zip(samples, others, strict=True)
+    ]
+    for sample, control, without in zip(samples, controls, answer_log_probs(model, controls), strict=True):
+        prompt = sample.prompt(model.chat)
+        alike = len(commonprefix([prompt.answer_ids, control.answer_ids]))
+        example = Example.of(prompt, without[: min(alike + 1, len(prompt.answer_ids))], _HELD)
+        yield replace(example, name_tokens=_differing(prompt, control), late=False, redirected=True)
 
 
 @torch.no_grad()
