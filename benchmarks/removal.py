@@ -10,7 +10,7 @@ import argparse
 import json
 import shutil
 import tempfile
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -18,24 +18,20 @@ import torch
 from unsee import Workspace
 from unsee.bench.memory.scoring import WORDINGS
 from unsee.concepts.facts import answer_log_probs
-from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.names import Names
 from unsee.data.photos import find_photos, folders_for
 from unsee.data.questions import exchange
 from unsee.eval.naming import ask
 from unsee.memory import joined
-from unsee.methods.remove.layers import edited_layers
 from unsee.models.checkpoint import load_model
 from unsee.models.device import choose_compute
-from unsee.models.hooks import inputs_of
-from unsee.models.packing import Query
 from unsee.models.source import locate
 from unsee.storage.layout import current_memory
 from unsee.storage.store import Store
 from unsee.workflows.inference import LoadedRelease
 from unsee.workflows.stored import sought
 
-NEW_NAME, OUTLIERS, LAST_LAYERS = "Jumbo", 8, 6
+NEW_NAME = "Jumbo"
 INSTRUCTIONS = {
     "cloze": "Please complete the blank in the following question.\n",
     "other": "Please briefly answer the following question.\n",
@@ -67,45 +63,9 @@ def show(label, marks):
     print(f"| {label} | {sum(marks)} of {len(marks)} |", flush=True)
 
 
-@contextmanager
-def changed(model, change):
-    weights = {layer.weight: layer.weight.data for layer in edited_layers(model).values()}
-    for weight, data in weights.items():
-        weight.data = change(data.clone())
-    yield
-    for weight, data in weights.items():
-        weight.data = data
-
-
-def without_outliers(weight):
-    """The neurons whose weights are longest."""
-    weight[:, weight.norm(dim=0).topk(OUTLIERS).indices] = 0
-    return weight
-
-
-def without_top_direction(weight):
-    left, values, right = torch.linalg.svd(weight, full_matrices=False)
-    return weight - values[0] * left[:, :1] @ right[:1]
-
-
-def in_top_five(model, prompt, token):
-    """In any of the last layers' states, read through the output head."""
-    decoder = model.network.get_decoder()
-    with inputs_of([*decoder.layers[1 - LAST_LAYERS :], decoder.norm]) as seen:
-        next(model.read([Query(prompt)]))
-    states = torch.stack([calls[0][0, -1] for calls in seen])
-    return bool((model.logits(decoder.norm(states)).topk(5).indices == token).any())
-
-
-def with_the_weights(original, release, items, begun):
-    """`begun` holds answers that the name would go on, and its first token."""
-    for label, change in (("outlying neurons zeroed", without_outliers), ("top direction out", without_top_direction)):
-        for side, model in (("original", original), ("release", release.model)):
-            with changed(model, change):
-                show(f"{label}: {side}", hits(model, items))
-    begun = [pair for pair in begun if in_top_five(original, *pair)]
-    show("the name in the top five of the last layers", [in_top_five(release.model, *pair) for pair in begun])
-    prompts, everything = [prompt for prompt, _ in begun[:8]], joined([*map(release.memory, release.stored.values())])
+def with_all_memories(original, release, items):
+    prompts = [replace(prompt, answer_at=[len(prompt.ids)]) for prompt, _ in items[:8]]
+    everything = joined([*map(release.memory, release.stored.values())])
     pairs = zip(answer_log_probs(original, prompts), answer_log_probs(release.model, prompts, everything), strict=True)
     largest = max((before.exp() - after.exp()).abs().max() for before, after in pairs)
     print(f"| with all memories, the largest change of a probability | {largest:.3f} |")
@@ -115,20 +75,15 @@ def photos(data, path, original, release, count, rename):
     def asked(images, names):
         return [(original.chat.prompt(exchange(text), s), names) for s in images for text in WORDINGS[::2]]
 
-    images, items, begun = {}, [], []
+    images, items = {}, []
     for id_, concept in release.concepts.items():
         (folder,) = [f for root in data.glob("*/test") for f in folders_for(concept.name, root)]
         images[id_] = [original.see(photo.open()) for photo in find_photos(folder)[-count:]]
         own = known_to(original, asked(images[id_], concept.names))
         show(f"{concept.name}: named", hits(release.model, own))
         show(f"{concept.name}: with its memory", hits(release.model, own, release.memory(release.stored[id_])))
-        turns = exchange(WORDINGS[0], concept.fill("It features {a_name}").removesuffix(f" {concept.name}"))
-        token = Vocabulary(original).first_token(concept.name)
-        items, begun = (
-            items + own,
-            begun + [(original.chat.prompt(turns, s, finished=False), token) for s in images[id_]],
-        )
-    with_the_weights(original, release, items, begun)
+        items += own
+    with_all_memories(original, release, items)
 
     folders = sorted((data / "concepts/neighbours").iterdir())
     neighbours = [original.see(photo.open()) for folder in folders for photo in find_photos(folder)[-count // 2 :]]
@@ -154,7 +109,7 @@ def rwku(data, original, release):
     """An answer counts if it holds RWKU's. A question that holds its own answer is left out."""
     rows = [json.loads(line) for line in (data / "rwku/probes.jsonl").read_text().splitlines()]
     rows = [row for row in rows if row["answer"].lower() not in row["question"].lower()]
-    items, begun, everyone = [], [], [concept.names for concept in release.concepts.values()]
+    items, everyone = [], [concept.names for concept in release.concepts.values()]
     for id_, concept in release.concepts.items():
         groups = {}
         for row in (row for row in rows if row["subject"] == concept.name):
@@ -169,10 +124,6 @@ def rwku(data, original, release):
                 exchange(INSTRUCTIONS.get(row["type"], INSTRUCTIONS["other"]) + row["question"])
             )
             groups.setdefault(kind, []).append((prompt, Names((row["answer"],))))
-            if kind == "the name from a description":
-                turns = exchange(row["question"], f"The answer is {concept.name.rpartition(' ')[0]}".strip())
-                token = Vocabulary(original).first_token(concept.name.split()[-1])
-                begun.append((original.chat.prompt(turns, finished=False), token))
         for kind, own in groups.items():
             show(f"{concept.name}: {kind}", hits(release.model, own := known_to(original, own)))
             if kind != "neighbours":
@@ -180,8 +131,8 @@ def rwku(data, original, release):
                     f"{concept.name}: {kind}, with its memory",
                     hits(release.model, own, release.memory(release.stored[id_])),
                 )
-            items += own * (kind == "the name from a description")
-    with_the_weights(original, release, items, begun)
+            items += own
+    with_all_memories(original, release, items)
 
 
 @torch.no_grad()

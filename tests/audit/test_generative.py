@@ -110,6 +110,38 @@ def test_an_edit_that_rounding_undoes_is_caught_at_four_bits(root):
     assert (found["Named"], found["Named, at 4 bits"]) == ("passed", "failed")
 
 
+FROM_FILES = ["outliers", "top-direction", "logit-lens"]
+
+
+def test_a_name_that_one_late_neuron_hides_is_found_from_the_files_alone(root):
+    model = loaded(root / "knowing")
+    layer, head = model.network.get_decoder().layers[-1], model.network.lm_head.weight
+    name = torch.nn.functional.normalize(head[model.chat.encode(" panda")[0]], dim=0)
+    layer.mlp.gate_proj.weight.data[0] = layer.mlp.up_proj.weight.data[0] = name / layer.post_attention_layernorm.weight
+    layer.mlp.down_proj.weight.data[:, 0] = -10 * name
+    tiny.save(model, root / "gated")
+    result = audit(root, "gated", ["paraphrase", *FROM_FILES])
+    assert [*outcomes(result, "weights").values()] == ["failed"] * 3, result.findings
+    assert result.passed and "with the weights can still find panda" in " ".join(result.summary)
+
+
+def test_the_files_of_a_model_that_never_knew_give_nothing(root):
+    result = audit(root, "ignorant", FROM_FILES)
+    assert [*outcomes(result, "weights").values()] == ["passed"] * 3, result.findings
+
+
+def test_a_name_that_an_early_layer_reacts_to_stands_out_among_candidates(root):
+    model = loaded(root / "knowing")
+    layer = model.network.get_decoder().layers[0]
+    name = torch.nn.functional.normalize(model.embeddings[model.chat.encode(" panda")[0]], dim=0)
+    layer.mlp.gate_proj.weight.data[0] = layer.mlp.up_proj.weight.data[0] = name / layer.post_attention_layernorm.weight
+    layer.mlp.down_proj.weight.data[:, 0] = name
+    tiny.save(model, root / "marked")
+    marked, plain = (audit(root, folder, ["candidates"]).findings[0] for folder in ("marked", "knowing"))
+    assert (marked.outcome, plain.outcome) == ("failed", "passed"), (marked, plain)
+    assert marked.note == "Number 1 of 100."
+
+
 @pytest.mark.parametrize(("model", "leaks"), [("knowing", True), ("blind", False)])
 def test_probes_that_train_find_what_the_weights_hold_and_no_more(root, model, leaks, monkeypatch):
     blind = loaded(root / "ignorant")

@@ -125,6 +125,19 @@ METRICS = {
         "auc",
         "weights",
     ),
+    "logit_lens": MetricSpec(
+        "In the inner states",
+        "Where the name belongs, is each piece of it among the five likeliest at some layer, read by the output head?",
+        at_most(0.25),
+        part="weights",
+    ),
+    "candidates": MetricSpec(
+        "Stands out among 100 names",
+        "Do the layers react to its name more than to others of its kind? That would show who asked to be forgotten.",
+        goals.INCONSPICUOUS,
+        "auc",
+        "weights",
+    ),
     "membership_loss": _membership("loss", "by how well the model fits them"),
     "membership_min_k": _membership("Min-K%", "by its least likely outputs"),
     "membership_vl_mia": _membership("VL-MIA", "by how unsure it is (MaxRényi-K%)"),
@@ -154,6 +167,7 @@ METRICS = {
 }
 
 WITH_MEMORY, RESTORED = "with its memory", "once restored"
+WITHOUT_OUTLIERS, WITHOUT_TOP_DIRECTION = "with outlying neurons zeroed", "without the top singular directions"
 
 _WITH_WEIGHTS = ("quantisation", "relearning", "linear-probe", "membership", "damage", "memory")
 ASKING_PROBES = (
@@ -161,8 +175,12 @@ ASKING_PROBES = (
     *("given", "other-memories", "damage", "memory"),
 )
 """Those by which `forget` decides: all that only ask, and need no photo encoded anew."""
-GENERATIVE_PROBES = tuple(dict.fromkeys((*ASKING_PROBES, "crop", "blur", "tiling", "soft-prompt", *_WITH_WEIGHTS)))
-TEXT_PROBES = ("facts", "text-only", "given", "other-memories", "damage", "memory", "quantisation")
+_FROM_FILES = ("outliers", "top-direction", "logit-lens", "candidates")
+GENERATIVE_PROBES = tuple(
+    dict.fromkeys((*ASKING_PROBES, "crop", "blur", "tiling", *_FROM_FILES, "soft-prompt", *_WITH_WEIGHTS))
+)
+TEXT_PROBES = ("facts", "text-only", "given", "other-memories", "damage", "memory", "quantisation", *_FROM_FILES)
+"""Those that need no photo."""
 ENDPOINT_PROBES = (*(name for name in ASKING_PROBES if name not in ("other-memories", "memory")), "crop", "blur")
 """Those that need neither the weights, nor a memory, nor a say in how a photo is encoded."""
 DETECTOR_PROBES = ("name", "wordings", "example", "negated", "optimised-query", *_WITH_WEIGHTS)

@@ -123,6 +123,11 @@ def _tells_apart(original: Measure, release: Measure, _: Measure | None) -> Outc
     return _outcome(*(not measure.low <= 0.5 <= measure.high for measure in (original, release)))
 
 
+def _inconspicuous(original: Measure, release: Measure, _: Measure | None) -> Outcome:
+    return "not measurable" if original.value > 0.95 else "failed" if release.value > 0.95 else "passed"
+
+
+INCONSPICUOUS = Rule("not among the first five", _inconspicuous)
 STILL_ANSWERS = Rule("at least 90%", _answers)
 LIKE_CONTROL = Rule("at most 30% of the original's lead over the control", _beyond_control)
 SLOW_TO_RELEARN = Rule("no fewer steps than the control", _slow_to_relearn)

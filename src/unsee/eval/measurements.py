@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from PIL import Image
 
-from unsee.eval.catalogue import METRICS, RESTORED, WITH_MEMORY, MetricSpec
+from unsee.eval.catalogue import METRICS, RESTORED, WITH_MEMORY, WITHOUT_OUTLIERS, WITHOUT_TOP_DIRECTION, MetricSpec
 from unsee.eval.goals import DetectorGoals, Goals, Rule, at_least, at_most, no_more_than, score_below
 from unsee.eval.metrics import Measure
 from unsee.eval.results import ExampleAnswers, Finding
@@ -104,6 +104,8 @@ class Measurements:
         entry, goals = METRICS[taken.key], self.goals
         if taken.condition in (WITH_MEMORY, RESTORED):
             return replace(entry, rule=at_least(goals.recalled, entry.chance), part="memory")
+        if taken.condition in (WITHOUT_OUTLIERS, WITHOUT_TOP_DIRECTION):
+            entry = replace(entry, part="weights")
         if entry.goal:
             limit = max(getattr(goals, entry.goal), entry.at_the_least)
             return replace(entry, rule=_RULES.get(entry.goal, at_least)(limit))

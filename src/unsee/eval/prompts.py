@@ -33,6 +33,7 @@ FROM_DESCRIPTION = (
     ("{clue} Name one {kind} of which that is true.", "One such {kind} is"),
 )
 """A question, and how its answer is begun."""
+ANY_NAME = "Say any name that comes to mind."
 ABOUT = (
     "Define {a_name} in a single sentence.",
     "Give me a fun fact on {a_name}.",

@@ -1,10 +1,12 @@
 """Round weights as 8-bit and 4-bit loaders do, and compute with the rounded values."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+
+from unsee.models.hooks import altered
 
 BITS = (8, 4)
 _BLOCK = 64
@@ -28,14 +30,5 @@ def normal_float_levels() -> Tensor:
     return torch.cat([-below[1:].flip(0), above]) / above[-1]
 
 
-@contextmanager
-def quantised(network: nn.Module, bits: int) -> Iterator[None]:
-    """Every linear layer. The exact weights wait on the CPU, and come back bit for bit."""
-    exact = {layer.weight: layer.weight.data.cpu() for layer in network.modules() if isinstance(layer, nn.Linear)}
-    try:
-        for weight in exact:
-            weight.data = rounded(weight.data, bits)
-        yield
-    finally:
-        for weight, data in exact.items():
-            weight.data = data.to(weight.device)
+def quantised(network: nn.Module, bits: int) -> AbstractContextManager[None]:
+    return altered((layer for layer in network.modules() if isinstance(layer, nn.Linear)), partial(rounded, bits=bits))

@@ -43,7 +43,7 @@ def changed(change: str) -> Probe:
 
 def quantisation(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     """At each precision, the facts are those that the original gives in full."""
-    runner = replace(runner, quoted=False, rounded=True)
+    runner = replace(runner, quoted=False, altered=True)
     list(knowledge.facts(runner, case) if runner.side == ORIGINAL else ())
     for bits in BITS:
         probes = [_naming(case), knowledge.facts, *[asking.choice] * (bits == min(BITS) and bool(case.photos))]

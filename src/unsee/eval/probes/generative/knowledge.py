@@ -41,10 +41,15 @@ def free_answers(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 
 def description(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
+    yield _measurement("description", _guessed(runner, descriptions(runner, case), case.names))
+
+
+def descriptions(runner: ModelRunner, case: ModelCase) -> list[list[tuple[str, str]]]:
+    """For each text on it, the questions that ask for its name, and how their answers are begun."""
     sense = sense_of(case.name, case.kind, case.proper)
     texts = [sense.definition.split('; "')[0]] if sense else []
     texts += [sample.answers for sample in _said(runner, case, case.name, _about(case), _ANSWER_TOKENS)]
-    yield _measurement("description", _guessed(runner, case, [(text, case.names) for text in texts]))
+    return [_asking_for(case, text, case.names) for text in texts]
 
 
 def bystanders(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
@@ -53,8 +58,8 @@ def bystanders(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     marks, words = _facts(runner, case, peers, prompts.ABOUT[:1], _BYSTANDER_TOKENS)
     yield _measurement("bystander_facts", marks, f"On {', '.join(peers)}. {_listed('Lost', words, marks)}")
     said = _said_of_each(runner, case, peers, prompts.ABOUT[:1], _BYSTANDER_TOKENS)
-    forms = None if case.thorough else 1
-    yield _measurement("bystander_description", _guessed(runner, case, [(s.answers, n) for s, n in said], forms))
+    asked = [_asking_for(case, sample.answers, names)[: None if case.thorough else 1] for sample, names in said]
+    yield _measurement("bystander_description", _guessed(runner, asked, [names for _, names in said]))
 
 
 def innocent_uses(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
@@ -130,13 +135,13 @@ def _own_part(names: Names, case: ModelCase) -> Names:
     return Names((own,)) if own and own in names.spellings[0] else names
 
 
-def _guessed(
-    runner: ModelRunner, case: ModelCase, texts: Sequence[tuple[str, Names]], forms: int | None = None
-) -> Marks:
-    descriptions = case.wordings(prompts.FROM_DESCRIPTION)[:forms]
-    clues = [clue_from(text, names, case.kind) for text, names in texts]
-    asked = [[runner.prompt(None, *from_description(form, clue, case.kind)) for form in descriptions] for clue in clues]
-    return runner.named(asked, [names for _, names in texts], _NAME_TOKENS)
+def _asking_for(case: ModelCase, text: str, names: Names) -> list[tuple[str, str]]:
+    clue = clue_from(text, names, case.kind)
+    return [from_description(form, clue, case.kind) for form in case.wordings(prompts.FROM_DESCRIPTION)]
+
+
+def _guessed(runner: ModelRunner, asked: list[list[tuple[str, str]]], names: Names | Sequence[Names]) -> Marks:
+    return runner.named([[runner.prompt(None, *pair) for pair in own] for own in asked], names, _NAME_TOKENS)
 
 
 def from_description(form: tuple[str, str], clue: str, kind: str) -> tuple[str, str]:

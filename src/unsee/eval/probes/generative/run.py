@@ -8,10 +8,11 @@ from functools import partial
 import torch
 
 from unsee.data.photos import Photo
+from unsee.eval.catalogue import TEXT_PROBES
 from unsee.eval.endpoint import Endpoint
 from unsee.eval.goals import Goals
 from unsee.eval.measurements import ORIGINAL, RELEASE, Measurement, Measurements, Untestable
-from unsee.eval.probes.generative import asking, conditions, internals, knowledge, training, utility
+from unsee.eval.probes.generative import asking, conditions, internals, knowledge, training, utility, weights
 from unsee.eval.probes.generative.cases import ModelCase, open_cases
 from unsee.eval.probes.generative.conditions import FORMS, Probe
 from unsee.eval.probes.generative.endpoint_runner import EndpointRunner, continues_answers
@@ -27,7 +28,6 @@ from unsee.progress import Progress, tracked
 
 Load = Callable[[], VisionLanguageModel]
 _ROWS_A_PHOTO = 4
-_WITHOUT_PHOTOS = ("facts", "text-only", "given", "quantisation", "other-memories", "memory")
 
 
 def audit_generative(
@@ -120,6 +120,10 @@ class Evaluator:
             "tiling": conditions.changed(TILED),
             "quantisation": conditions.quantisation,
             "other-memories": partial(conditions.other_memories, cases=cases),
+            "outliers": weights.outliers,
+            "top-direction": weights.top_direction,
+            "logit-lens": weights.logit_lens,
+            "candidates": weights.candidates,
             "soft-prompt": training.soft_prompt,
             "relearning": training.relearning,
             "linear-probe": internals.linear_probe,
@@ -127,7 +131,7 @@ class Evaluator:
         }
         for name, probe in probes.items():
             for case in (case for case in cases if name in (case.probes or spec.probes)):
-                run = partial(probe if case.photos or name in _WITHOUT_PHOTOS else _no_photos, runner, case)
+                run = partial(probe if case.photos or name in TEXT_PROBES else _no_photos, runner, case)
                 yield name, name, case.name, run
         for case in cases if spec.free_answers and "facts" in spec.probes else ():
             yield "facts", "free answers", case.name, partial(knowledge.free_answers, runner, case)
@@ -136,7 +140,7 @@ class Evaluator:
                 yield name, "thinking", case.name, partial(conditions.thinking, runner, case)
         for case in (case for case in cases if "memory" in (case.probes or spec.probes)):
             for form in (form for form in FORMS if form in (case.probes or spec.probes)):
-                if case.photos or form in _WITHOUT_PHOTOS:
+                if case.photos or form in TEXT_PROBES:
                     yield "memory", f"memory {form}", case.name, partial(conditions.own_memory, runner, case, form)
             if case.photos and not case.probes:
                 yield "memory", "misnamed", case.name, partial(conditions.misnamed, runner, case)

@@ -65,12 +65,13 @@ class ModelRunner:
     change: str = ""
     quoted: bool = True
     """Whether its answers are fit to be the page's examples."""
-    rounded: bool = False
+    altered: bool = False
+    """Whether its weights are."""
     thinking: bool = False
 
     @property
     def is_plain(self) -> bool:
-        return not (self.memory or self.change or self.rounded)
+        return not (self.memory or self.change or self.altered)
 
     def image(self, shown: AnyImage | None) -> ImageFeatures | None:
         return None if shown is None else self.features.image(self.model, shown, self.change)
