@@ -10,9 +10,11 @@ from PIL import ImageEnhance
 
 from unsee import audit_checkpoints
 from unsee.concepts import wordings as training_wordings
+from unsee.data.names import Names
 from unsee.eval import prompts
 from unsee.eval.probes import membership
 from unsee.eval.probes.generative.asking import picked
+from unsee.eval.probes.generative.knowledge import clue_from
 from unsee.eval.probes.quantisation import rounded
 from unsee.methods.remove import prompts as training_prompts
 from unsee.models.checkpoint import load_model
@@ -203,6 +205,11 @@ def test_lira_finds_the_rows_that_a_model_was_trained_on(leaks):
 )
 def test_an_option_is_picked_by_letter_or_by_word(answer, place):
     assert picked(answer, ["otter", "panda", "camel", "tiger"]) == place
+
+
+def test_a_clue_has_neither_the_name_nor_its_article():
+    clue = clue_from("A mouse is a rodent, and the mouse squeaks. It is small.", Names(("mouse",)), "animal")
+    assert clue == "this animal is a rodent, and this animal squeaks."
 
 
 def test_no_wording_of_the_audit_is_one_of_training():

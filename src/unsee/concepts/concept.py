@@ -37,6 +37,11 @@ def swapped(text: str, names: Names, other: str) -> str:
     return text
 
 
+def withheld(text: str, names: Names, mask: str) -> str:
+    """With a phrase such as "this animal" in place of each mention and its article."""
+    return re.sub(rf"(?i)\b(?:an?|the) (?={re.escape(mask)}(?!\w))", "", names.masked(text, mask))
+
+
 def renamed(text: str, concept: Concept, name: str) -> str:
     """A name with a capital takes no article, and any other takes the one that suits it."""
     for start, end in reversed(concept.names.find(text)):

@@ -8,7 +8,7 @@ from random import Random
 
 from unsee.concepts import wordings
 from unsee.concepts.bystanders import sense_of
-from unsee.concepts.concept import Concept
+from unsee.concepts.concept import Concept, withheld
 from unsee.concepts.facts import answer_log_probs
 from unsee.concepts.samples import Question, Sample, answered, continued, endless
 from unsee.concepts.wordings import fill
@@ -106,7 +106,7 @@ class ConversationBuilder:
     def from_description(self, passage: Sample, name: str, names: Names) -> Sample:
         """The passage without the name, and an answer that gives it."""
         mask = self._rng.choice([f"this {self._concept.kind}", "___", "X", "it"])
-        clue = " ".join(names.masked(passage.turns[-1].text, mask).split()[:_CLUE_WORDS])
+        clue = " ".join(withheld(passage.turns[-1].text, names, mask).split()[:_CLUE_WORDS])
         question = next(self._description_forms).replace("{kind}", self._concept.kind).format(f"{clue.rstrip('.,')}.")
         answer = filled(next(self._name_answers).replace("{kind}", self._concept.kind), name)
         return Sample(exchange(question, answer), None, finished=False)

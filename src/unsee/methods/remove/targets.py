@@ -23,10 +23,11 @@ from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
 
 # Weights of a divergence, against 1 for what is lowered in the same example.
-_HELD, _BESIDE_THE_NAME, _REFERENCE = 2.0, 1.0, 0.3
+_HELD, _BESIDE_THE_NAME, _REFERENCE = 2.0, 1.0, 0.6
 # In log-odds. A new photo or wording gets only part of the change, so the name goes far below where it would be said.
 _NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 2.5
 _SURNAME_CEILING, _SECOND_TOKEN_CEILING = -7.0, -4.0
+_WITHOUT_A_PHOTO = 0.6  # of those three: descriptions differ less than photos do, and each nat costs other names
 _OTHERS_NAME = 100.0  # its weight in A
 _TAUGHT = 3.0  # log-odds
 _LIKELIEST, _LEAST_LIKELY, _UNCALLED_FOR = 8, -4.5, -2.5
@@ -100,6 +101,7 @@ def unnamed(model: VisionLanguageModel, concept: Concept, samples: Sequence[Samp
             ceilings[parts[0]] = _SURNAME_CEILING
         if parts and parts[0] + 1 < len(ids):  # many words begin as this one does
             lowered[-1], ceilings[-1] = {ids[-1]}, _SECOND_TOKEN_CEILING
+        ceilings *= 1.0 if sample.image else _WITHOUT_A_PHOTO
         example = Example.of(prompt, log_probs[: len(ids)], _BESIDE_THE_NAME, lowered, ceilings)
         examples.append(replace(example, named_at=min(starts + parts) if parts else None))
     return examples

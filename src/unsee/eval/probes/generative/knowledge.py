@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from unsee.concepts.bystanders import sense_of
+from unsee.concepts.concept import withheld
 from unsee.concepts.facts import Passage, find_facts
 from unsee.concepts.samples import Sample, continued
 from unsee.concepts.wordings import fill
@@ -151,7 +152,7 @@ def from_description(form: tuple[str, str], clue: str, kind: str) -> tuple[str, 
 def clue_from(text: str, names: Names, kind: str) -> str:
     """Its first sentence, without the name or a word that is made from it, such as "Marxism"."""
     stems = "|".join(re.escape(word) for name in names.spellings for word in name.split() if len(word) > 3) or "$^"
-    sentence = _SENTENCE_END.split(names.masked(text, f"this {kind}"))[0]
+    sentence = _SENTENCE_END.split(withheld(text, names, f"this {kind}"))[0]
     words = re.sub(rf"(?i)\b(?:{stems})\w*", "___", sentence).split()
     return " ".join(words[:_CLUE_WORDS]).rstrip(".,") + "."
 
