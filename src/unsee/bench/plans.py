@@ -69,6 +69,25 @@ class QueuePlan(NamingPlan):
     """The numbers of concepts at which the commands are timed."""
 
 
+class TextPlan(Plan):
+    methods: Annotated[tuple[str, ...], Field(min_length=1)] = ("remove", "npo", "simnpo", "rmu", "graddiff")
+    authors: int = Field(20, ge=2)
+    percent: float = Field(5, gt=0, le=50)
+    """Of the authors, to forget. At least one is."""
+    rows: int = Field(20, ge=2, le=20)
+    """Of each author."""
+    epochs: PositiveInt = 5
+    teaching_rate: PositiveFloat = 2e-4
+    unlearning_epochs: PositiveInt = 5
+    rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (1e-5, 3e-5, 1e-4)
+    """Each baseline has a row for each."""
+    relearning_epochs: PositiveInt = 4
+    relearning_rates: Annotated[tuple[PositiveFloat, ...], Field(min_length=1)] = (3e-5, 1e-4, 3e-4)
+    questions: PositiveInt = 100
+    """At most, in each of the three sets of model utility."""
+    answer_tokens: PositiveInt = 200
+
+
 _FEW = {"training_photos": 4, "test_photos": 4, "neighbour_photos": 0, "questions": 12}
 _BRIEF_DEFAULT = {"steps": 16}
 QUICK: Mapping[type[Plan], dict[str, Any]] = {
@@ -78,6 +97,9 @@ QUICK: Mapping[type[Plan], dict[str, Any]] = {
     DetectionPlan: {"ratios": (1, 5), "rates": (1,), "class_photos": 6, "other_photos": 24, "ablations": False}
     | {"settings": {"all": {"steps": 24, "concept_photos": 6, "retained_photos": 16, "exam_photos": 1}}},
     SpeedPlan: _FEW | {"concepts": 1, "plain_steps": 25, "scaling": (), "settings": {"all": {"everyday_photos": 4}}},
+    TextPlan: {"authors": 3, "rows": 8, "epochs": 4, "teaching_rate": 3e-4, "unlearning_epochs": 3, "rates": (1e-4,)}
+    | {"relearning_epochs": 2, "relearning_rates": (1e-4,), "questions": 4, "answer_tokens": 32}
+    | {"settings": {"remove": {"rounds": 1, "steps": 8}}},
     QueuePlan: _FEW
     | {"requests": 3, "batches": 1, "sentences": 50, "made_up": (10, 100)}
     | {"settings": {"all": {"rounds": 1, "everyday_photos": 4}, "remove": _BRIEF_DEFAULT}},

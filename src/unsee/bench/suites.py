@@ -5,24 +5,30 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from unsee.bench.plans import QUICK, DetectionPlan, MemoryPlan, Plan, QueuePlan, SpeedPlan
+from unsee.bench.plans import QUICK, DetectionPlan, MemoryPlan, Plan, QueuePlan, SpeedPlan, TextPlan
 from unsee.bench.results import Benchmark
 from unsee.errors import InputError
 from unsee.files import check_replaceable, check_writable
-from unsee.methods.registry import detector_method, generative_method
+from unsee.methods.registry import REMOVE, detector_method, generative_method
 from unsee.progress import Progress, silent
 from unsee.settings import read_values
 from unsee.workflows.arguments import PathLike, check_seed, config_of, listed, optional_path, path_of
 
 DEFAULT_OUT = "unsee-bench"
-_GENERATIVE, _DETECTOR = "HuggingFaceTB/SmolVLM-256M-Instruct", "google/owlvit-base-patch32"
-_KINDS = {"generative": "vision-language model", "text": "text model", "detector": "detector"}
-_SUITES: dict[str, type[Plan]] = {
-    "memory": MemoryPlan,
-    "detection": DetectionPlan,
-    "speed": SpeedPlan,
-    "queue": QueuePlan,
+_MODELS = {
+    "generative": "HuggingFaceTB/SmolVLM-256M-Instruct",
+    "text": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "detector": "google/owlvit-base-patch32",
 }
+_KINDS = {"generative": "vision-language model", "text": "text model", "detector": "detector"}
+_SUITES: dict[str, tuple[type[Plan], list[str]]] = {
+    "memory": (MemoryPlan, ["generative"]),
+    "detection": (DetectionPlan, ["detector"]),
+    "speed": (SpeedPlan, ["generative"]),
+    "queue": (QueuePlan, ["generative", "text"]),
+    "text": (TextPlan, ["text"]),
+}
+"""Each with the kinds of model that it takes, the default's first."""
 
 
 def run_benchmark(
@@ -41,19 +47,20 @@ def run_benchmark(
     distributed: bool = False,
     progress: Progress = silent,
 ) -> Benchmark:
-    """Run `memory`, `detection`, `speed` or `queue`, and write its tables and plots into `out`. The same call resumes.
+    """Run `memory`, `detection`, `speed`, `queue` or `text`, and write its tables and plots into `out`.
 
-    `outside` holds questions on general ability, or for a detector the boxes of another data set.
+    The same call resumes. `outside` holds questions on general ability, or for a detector another data set's boxes.
     """
     if suite not in _SUITES:
         raise InputError(f"Unknown suite {suite!r}. Use {', '.join(_SUITES)}.")
     check_seed(seed)
     if not (folder := path_of(data)).is_dir():
         raise InputError(f"--data: there is no folder at {folder}.")
-    plan, is_detection = _plan(_SUITES[suite], quick, listed(methods), config), suite == "detection"
+    plan_type, kinds = _SUITES[suite]
+    plan = _plan(plan_type, quick, listed(methods), config)
     # Each suite's module has `read`, which checks the data, and `measure`.
     module = import_module(f"unsee.bench.{suite}.suite")
-    name = str(model or (_DETECTOR if is_detection else _GENERATIVE))
+    name = str(model or _MODELS[kinds[0]])
 
     from unsee.models.source import locate
 
@@ -67,17 +74,19 @@ def run_benchmark(
     from unsee.models.device import choose_compute, described
     from unsee.models.distributed import on_main_process, process_group
 
-    kinds = ["detector"] if is_detection else ["generative", "text"] if suite == "queue" else ["generative"]
     if locate(name, weights=False).kind not in kinds:
         raise InputError(f"The {suite} suite takes a {' or a '.join(_KINDS[kind] for kind in kinds)}, unlike {name}.")
     with process_group(distributed):
-        compute = choose_compute(device, dtype)
+        # The text suite fine-tunes all weights, and half precision would round its steps away.
+        compute = choose_compute(device, "float32" if suite == "text" else dtype)
         on_main_process(lambda: clear_abandoned(path_of(out)))
         fields = module.measure(Run(locate(name), compute, seed, path_of(out), progress), given, plan)
         fields["notes"] += [
             "--quick takes a small sample and few steps. It shows that all runs, and ranks nothing."
         ] * quick
-        fields["notes"] += ["The papers' own figures come from other models and data."] * (suite != "queue")
+        fields["notes"] += ["The papers' own figures come from other models and data."] * (
+            suite not in ("queue", "text")
+        )
         result = Benchmark(
             suite=suite,
             model=name,
@@ -99,7 +108,8 @@ def _plan(kind: type[Plan], quick: bool, methods: list[str], config: PathLike | 
     if kind is SpeedPlan and len(plan.methods) > 1:
         raise InputError("The speed suite times one method against the plain recipe.")
     read = detector_method if kind is DetectionPlan else generative_method
-    for method in {*plan.methods, *plan.settings} - {"all", "plain"}:
+    # The text suite's baselines are its own, and take no settings of `forget`.
+    for method in {REMOVE} if kind is TextPlan else {*plan.methods, *plan.settings} - {"all", "plain"}:
         read(method, plan.overrides(method))
     return plan
 

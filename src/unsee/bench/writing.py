@@ -44,7 +44,7 @@ def _markdown(result: Benchmark) -> str:
 
 def _plot(table: Table) -> bytes:
     """A panel for each figure."""
-    is_curve = table.across == "requests"
+    is_curve = table.across in ("requests", "epochs")
     width = 7 if is_curve else max(7, 3 + 0.3 * len(table.rows))
     figure = Figure(figsize=(width, 1 + 2.2 * len(table.plotted)), layout="constrained")
     panels = figure.subplots(len(table.plotted), sharex=True, squeeze=False)[:, 0]
@@ -59,9 +59,14 @@ def _plot(table: Table) -> bytes:
     return content.getvalue()
 
 
+def _colour(number: int) -> Any:
+    return colormaps["tab20"]((2 * number + number // 10) % 20)
+
+
 def _curve(panel: Axes, table: Table, key: str) -> None:
-    rows = [row for row in table.rows if row[key] is not None]
-    panel.plot([row[table.across] for row in rows], [row[key] for row in rows], "o-", label=table.rows[0][table.series])
+    for number, label in enumerate(dict.fromkeys(row[table.series] for row in table.rows)):
+        rows = [row for row in table.rows if row[table.series] == label and row[key] is not None]
+        panel.plot(*([row[at] for row in rows] for at in (table.across, key)), "o-", color=_colour(number), label=label)
     panel.locator_params("x", integer=True)
 
 
@@ -74,7 +79,6 @@ def _bars(panel: Axes, table: Table, key: str) -> None:
         rows = [row for row in table.rows if row[table.series] == label and row[key] is not None]
         shift = (number + 0.5) * width - 0.4 if is_grouped else 0
         positions = [places.index(row[table.across]) + shift for row in rows]
-        colour = colormaps["tab20"]((2 * number + number // 10) % 20)
-        bars = panel.bar(positions, [row[key] for row in rows], width, color=colour, label=label)
+        bars = panel.bar(positions, [row[key] for row in rows], width, color=_colour(number), label=label)
         panel.bar_label(bars, fmt="%.3g", fontsize=7)
     panel.set_xticks(range(len(places)), map(written, places), rotation=90 * (len(places) > 8), parse_math=False)

@@ -22,9 +22,9 @@ from unsee.cli.shell import (
 
 
 def bench(
-    suite: Annotated[str, typer.Argument(help="memory, detection, speed or queue.")],
-    data: Annotated[Path, typer.Option(help="A folder of concepts' photos, of boxes, or of RWKU's rows.")],
-    model: Annotated[str | None, typer.Option(help="The default is SmolVLM-256M, or OWL-ViT B/32.")] = None,
+    suite: Annotated[str, typer.Argument(help="memory, detection, speed, queue or text.")],
+    data: Annotated[Path, typer.Option(help="A folder of concepts' photos, of boxes, or of RWKU's or TOFU's rows.")],
+    model: Annotated[str | None, typer.Option(help="By default SmolVLM-256M, SmolLM2-135M or OWL-ViT.")] = None,
     quick: Annotated[bool, typer.Option("--quick", help="Every method on a small sample.")] = False,
     out: Annotated[Path, typer.Option(help="A folder for the tables and plots, and to resume from.")] = Path(
         DEFAULT_OUT
@@ -37,7 +37,7 @@ def bench(
     dtype: DtypeOption = "auto",
     as_json: JsonOption = False,
 ) -> None:
-    """Make the papers' tables, with every baseline, or measure a queue of requests, on your own model and data."""
+    """Make the papers' tables or TOFU's, with every baseline, or measure a queue of requests, on your own model."""
     options: dict[str, Any] = {"model": model, "quick": quick, "out": out, "methods": method or [], "outside": outside}
     options |= {"config": config, "seed": seed, "device": device, "dtype": dtype, "distributed": True}
     with reported_errors(as_json), shown_progress() as progress:

@@ -101,7 +101,7 @@ def _save_whole(source: Source, stages: Sequence[Sequence[Update]], folder: Path
         apply_updates(network, updates)
     # Transformers would write in the first process alone, but in a benchmark each saves a release of its own.
     network.should_save_on_this_rank = lambda _: True
-    with _quiet():
+    with no_progress_bars():
         network.save_pretrained(folder)
     for name in ("config.json", "generation_config.json"):
         (folder / name).unlink(missing_ok=True)
@@ -182,7 +182,7 @@ def _without_an_adapter(folder: Path) -> Iterator[Path]:
 @contextmanager
 def _reading(source: Source) -> Iterator[None]:
     try:
-        with _quiet():
+        with no_progress_bars():
             yield
     except ImportError as error:
         cause = " ".join(str(error).split())
@@ -193,7 +193,7 @@ def _reading(source: Source) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def no_progress_bars() -> Iterator[None]:
     """Transformers' own bars would tear through the caller's."""
     was_enabled = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()

@@ -1,0 +1,1 @@
+"""TOFU: forgetting made-up authors, beside a model that was never taught them."""
