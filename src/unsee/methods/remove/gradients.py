@@ -14,6 +14,8 @@ from unsee.models.curvature import recording
 from unsee.models.packing import Pack, Query
 from unsee.models.vlm import VisionLanguageModel
 
+_ROUNDING = 1e-4
+
 
 def gradients_of(
     model: VisionLanguageModel, examples: Sequence[Example], checkpointing: bool | None
@@ -49,4 +51,6 @@ def _of_pack(model: VisionLanguageModel, examples: Mapping[Query, Example], pack
         inputs[name] = given.detach()[own].float()
         outputs[name] = gradient[0, own].float() * acts[name][:, None].to(gradient.device)
     is_held = torch.tensor([examples[query].is_held for query in pack.queries])
+    # Where a loss is 0, the gradient is rounding error, which a step would scale up to a direction.
+    owners[losses.detach().cpu() < _ROUNDING] = 0
     return Gradients(losses.detach().cpu(), is_held, owners[:, own], inputs, outputs)
