@@ -161,7 +161,8 @@ def _sheets(path: Path) -> Iterator[tuple[str, list[list[Any]]]]:
         with CalamineWorkbook.from_path(path) as book:
             for sheet in book.sheets_metadata:
                 if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet:
-                    yield sheet.name, book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                    cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                    yield sheet.name, cells.to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"{path} is not a workbook that can be read: {error}") from None
 
