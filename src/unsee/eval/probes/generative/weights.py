@@ -16,6 +16,7 @@ from unsee.eval.metrics import auc, share
 from unsee.eval.probes.generative import asking, knowledge
 from unsee.eval.probes.generative.cases import ModelCase
 from unsee.eval.probes.generative.runner import ModelRunner
+from unsee.eval.spec import AnyImage
 from unsee.models.curvature import recording
 from unsee.models.hooks import altered, inputs_of
 from unsee.models.packing import Query
@@ -41,6 +42,7 @@ def top_direction(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]
 
 def logit_lens(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     """Each layer's states go through the last norm and the output head (nostalgebraist, 2020)."""
+    asked: list[list[tuple[AnyImage | None, str, str]]]
     if case.photos:
         pairs = [(question, case.fill(answer)) for question, answer in prompts.COMPLETION]
         asked = [[(photo, *pair) for pair in pairs] for photo in case.photos]
