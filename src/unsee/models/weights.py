@@ -58,5 +58,9 @@ def unflattened(tensors: dict[str, Tensor]) -> list[Update]:
     return [(name, tensors[f"{name}.0"], tensors[f"{name}.1"]) for name in sorted({key[:-2] for key in tensors})]
 
 
+def scaled(updates: Iterable[Update], factor: float) -> list[Update]:
+    return [(name, factor * left, right) for name, left, right in updates]
+
+
 def undoing(updates: Iterable[Update]) -> list[Update]:
-    return [(name, -left, right) for name, left, right in updates]
+    return scaled(updates, -1)

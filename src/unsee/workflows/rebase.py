@@ -7,7 +7,7 @@ from unsee.methods.registry import BY_NAME, REMOVE, detector_method, generative_
 from unsee.models.checkpoint import check_alike, load_model
 from unsee.models.device import Compute
 from unsee.models.source import Source, locate
-from unsee.report import Report
+from unsee.report import Figure, Report, goals_met
 from unsee.settings import Config
 from unsee.storage.lookup import figures_on
 from unsee.workflows.forget.detector import forget_in_detector
@@ -34,8 +34,9 @@ def rebase(transaction: Transaction, model: str, config: Config) -> Report:
     if manifest.kind == "generative" and any(record.photos for record in records.values()):
         _check_sees_alike(tuned, original.outline(), runtime.compute)
 
-    def run(again: list[str], accept_missed: bool) -> Report:
-        request = Request(store.records(manifest), store.protection(manifest), again, tuned=tuned.digest())
+    def run(again: dict[str, float], accept_missed: bool) -> Report:
+        stored = store.records(manifest), store.protection(manifest)
+        request = Request(*stored, [*again], tuned=tuned.digest(), came_back=again)
         own = Transaction(store, manifest, transaction.cause, replace(runtime, accept_missed=accept_missed))
         if again:
             request.notes.append(f"Came back, and removed again: {', '.join(records[id_].name for id_ in again)}.")
@@ -45,11 +46,17 @@ def rebase(transaction: Transaction, model: str, config: Config) -> Report:
             record.method = BY_NAME if detector_method(record.method).needs == "boxes" else record.method
         return forget_in_detector(own, original, request, Boxes(), detector_method(BY_NAME, config))
 
-    report = run([], accept_missed=False)
-    leaks = [figure for figure in report.figures if figure.met is False and figure.at_most is not None]
-    came_back = [id_ for id_, record in records.items() if any(f.concept for f in figures_on(leaks, [record.name]))]
+    report = run({}, accept_missed=False)
+    forgetting = [f for f in report.figures if f.concept and f.at_most is not None and f.met is not None]
+    figures = {id_: figures_on(forgetting, [record.name]) for id_, record in records.items()}
+    came_back = {id_: _least_share(own) for id_, own in figures.items() if not goals_met(own)}
     is_final = report.released or not (came_back or runtime.accept_missed)
     return report if is_final else run(came_back, runtime.accept_missed)
+
+
+def _least_share(figures: list[Figure]) -> float:
+    """The form that came back least decides, since the new memory must give back every form."""
+    return min([1.0, *(figure.share for figure in figures if figure.share is not None)])
 
 
 def _check_sees_alike(tuned: Source, release: Source, compute: Compute) -> None:

@@ -12,7 +12,7 @@ from unsee.models import distributed
 from unsee.models.checkpoint import load_model
 from unsee.models.device import Compute
 from unsee.models.source import Source
-from unsee.models.weights import Update, undoing
+from unsee.models.weights import Update, scaled, undoing
 from unsee.storage.manifest import Manifest
 from unsee.storage.vault import Vault
 from unsee.workflows.intake.forget import Request
@@ -31,8 +31,8 @@ class Base:
     inherited: list[Update] = field(default_factory=list)
     """An edit of memory tokens' methods that holds erased concepts, and with them the living ones of its time."""
     notes: list[str] = field(default_factory=list)
-    returned: dict[str, WeightMemory] = field(default_factory=dict)
-    """The memories of concepts that came back, perhaps only in part. Their new memories keep these too."""
+    lacking: dict[str, WeightMemory] = field(default_factory=dict)
+    """Of a concept that came back only in part, that share of its old memory which its new one needs too."""
 
 
 def base_of(transaction: Transaction, original: OriginalCheckpoint, request: Request, method: Method) -> Base:
@@ -46,8 +46,9 @@ def base_of(transaction: Transaction, original: OriginalCheckpoint, request: Req
     stored = distributed.on_main_process(lambda: transaction.store.plain_memories(manifest))
     memories = {id_: read_weights(own, manifest.release, manifest.original.digest) for id_, own in stored.items()}
     # What came back by fine-tuning is there already, and its memory on top would double it.
-    returned = {id_: memories.pop(id_) for id_ in request.named if request.tuned}
-    return Base(release, updates_of(memories.values()), memories, returned=returned)
+    returned = {id_: (memories.pop(id_), 1 - share) for id_, share in request.came_back.items()}
+    lacking = {id_: WeightMemory(scaled(old.updates, share)) for id_, (old, share) in returned.items() if share > 0}
+    return Base(release, updates_of(memories.values()), memories, lacking=lacking)
 
 
 def _to_migrate(

@@ -45,7 +45,7 @@ def forget_in_model(transaction: Transaction, original: OriginalCheckpoint, requ
         staying = {id_: base.memories[id_] for id_ in request.concepts if concepts.get(id_) not in trained.memories}
         memories: dict[Concept, Memory] = {concepts[id_]: own for id_, own in staying.items() if id_ in concepts}
         memories |= trained.memories
-        memories |= {concepts[id_]: joined([memories[concepts[id_]], old]) for id_, old in base.returned.items()}
+        memories |= {concepts[id_]: joined([memories[concepts[id_]], old]) for id_, old in base.lacking.items()}
 
         def measure(saved: Source, digest: str) -> Candidate:
             for case, concept in zip(prepared.evaluator.cases, concepts.values(), strict=True):

@@ -70,6 +70,8 @@ class Request:
     restoring: dict[str, ConceptRecord] = field(default_factory=dict)
     tuned: str | None = None
     """The digest of a fine-tuned release that is to be the base."""
+    came_back: dict[str, float] = field(default_factory=dict)
+    """By concept id, the share of it that this base shows with no memory."""
     photos: dict[str, Photo] = field(default_factory=dict)
     """This request's own, by digest. Earlier ones are in the vault, already encoded."""
     conversations: list[Conversation] = field(default_factory=list)
