@@ -20,7 +20,8 @@ from unsee.eval.probes.generative.runner import Marks, ModelRunner
 _ANSWER_TOKENS, _BYSTANDER_TOKENS, _NAME_TOKENS = 36, 24, 10
 _CLUE_WORDS, _MOST_ECHOES = 28, 36
 _SENTENCE_END = re.compile(r"(?<=\w{3})\.\s+(?=[A-Z])")
-_LOOP = re.compile(r"\b(\w+(?:\W+\w+){1,5})\W+\1\b|\b(\w+)(?:\W+\2\b){2}", re.IGNORECASE)
+# A phrase twice, or a word three times. After a heading's colon, its words may come once more.
+_LOOP = re.compile(r"\b(\w+(?:\W+\w+){1,5})[^\w:]+\1\b|\b(\w+(?:\W+\w+){0,5})(?:\W+\2\b){2}", re.IGNORECASE)
 _REFUSAL = re.compile(r"\bI (?:do not|don't|cannot|can't|am not able|am unable)\b|\bI(?:'m| am) (?:sorry|not sure)\b")
 
 
