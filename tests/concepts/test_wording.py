@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from unsee.concepts import wordings
-from unsee.concepts.bystanders import compounds_of, sense_of
+from unsee.concepts.bystanders import compounds_of, namesakes_in, sense_of
 from unsee.concepts.concept import swapped
 from unsee.concepts.study import find_names, is_proper
 from unsee.data.names import Names, name_key
@@ -28,11 +28,22 @@ def test_another_name_takes_each_mentions_place(text, expected):
         ("Harry Potter", "character", {"potter", "potter's wheel", "Harry Truman"}, set()),
         ("Karl Marx", "person", {"Marx Brothers"}, {"Karl Marx"}),
         ("Garfield", "character", {"James Garfield"}, set()),
+        ("Franklin D. Roosevelt", "person", {"Theodore Roosevelt"}, {"Franklin Roosevelt", "President Roosevelt"}),
+        ("Dr. Albert Einstein", "person", {"Prince Albert"}, {"Albert Einstein"}),
+        ("Salvador Dalí", "person", {"El Salvador"}, {"Salvador Dali"}),
+        ("George Washington Carver", "person", {"George Washington"}, set()),
+        ("John Q. Smith", "person", {"John Smith"}, set()),
+        ("Henry Ford III", "person", {"Henry Ford", "Henry Ford II"}, set()),
     ],
 )
 def test_other_bearers_of_a_names_words_are_found_and_kinds_of_the_concept_are_not(name, kind, others, own):
     found = set(compounds_of(name, sense_of(name, kind, name[0].isupper())))
     assert others <= found and not own & found
+
+
+def test_the_person_is_not_among_the_namesakes_that_a_model_lists():
+    said = "1. Ada Marie Quill - a poet\n2. Ada M. Quill\n3. Tom Quill, and Ada Fernby (a pilot)\n4. Ada Marie Qu"
+    assert namesakes_in(said, "Ada Quill") == ["Tom Quill", "Ada Fernby"]
 
 
 def test_a_name_is_the_real_persons_only_if_the_concept_is_a_person():

@@ -10,14 +10,14 @@ from unsee.concepts.concept import Concept
 from unsee.concepts.facts import answer_log_probs
 from unsee.concepts.samples import continued
 from unsee.concepts.vocabulary import Vocabulary
-from unsee.concepts.wordings import capitalised
 from unsee.data.lexicon import Sense, full_lexicon, lexicon
-from unsee.data.names import Names, name_key
+from unsee.data.names import Names, name_key, person_words
 from unsee.data.questions import exchange
 from unsee.models.vlm import VisionLanguageModel
 
 _CANDIDATES, _PEERS, _NAMESAKES = 100, 24, 12
 _LIFE_DATES = re.compile(r"\([^)]*\d{3}[^)]*\)")
+_FULL_NAME = re.compile(r"\b(?:[A-Z](?:\.|\w+) )+[A-Z]\w+(?=[^\w ]| [^A-Z])")
 _TITLES = ("Prince", "King")
 _LISTING = "List others of the same kind as {a_name}."
 
@@ -60,11 +60,25 @@ def find_bystanders(model: VisionLanguageModel, concept: Concept, forgotten: Seq
 def sense_of(name: str, kind: str, proper: bool) -> Sense | None:
     """Its entry in WordNet. The cat Garfield has none, though a president does."""
     if proper:
-        senses = [sense for sense in full_lexicon().senses(name) if sense.is_individual]
+        senses = [sense for sense in full_lexicon().senses(name) or _written_otherwise(name) if sense.is_individual]
         return next((s for s in senses if bool(_LIFE_DATES.search(s.definition)) == (kind == "person")), None)
     senses = lexicon().senses(name)
     of_its_kind = [sense for sense in senses if any(kind in above.words for above in lexicon().ancestors(sense))]
     return next(iter(of_its_kind or senses), None)
+
+
+def _written_otherwise(name: str) -> list[Sense]:
+    """With initials, a title or accents: "Franklin D. Roosevelt" is WordNet's "Franklin Delano Roosevelt"."""
+    words = person_words(name)
+
+    def fits(spelling: str) -> bool:
+        other = person_words(spelling)
+        if len(words) < 3 or len(other) != len(words):  # one initial and a surname fit too many
+            return other == words
+        return all(a in (b, b[0]) or b == a[0] for a, b in zip(words, other, strict=True))
+
+    bearers = [sense for word in words if len(words) > 1 for sense in full_lexicon().senses(word)]
+    return [sense for sense in bearers if any(map(fits, sense.spellings))]
 
 
 def compounds_of(name: str, sense: Sense | None) -> list[str]:
@@ -72,7 +86,8 @@ def compounds_of(name: str, sense: Sense | None) -> list[str]:
     own, words = set(_own_senses(sense)), [word for word in name.split() if len(word) > 2]
     found = [phrase for word in words for phrase, meaning in full_lexicon().compounds(word) if meaning not in own]
     found += [word.lower() for word in words if len(words) > 1 and lexicon().senses(word)]
-    return [phrase for phrase in dict.fromkeys(found) if name_key(phrase) != name_key(name)]
+    spellings = {*map(name_key, [name, *(sense.spellings if sense else ())])}
+    return [phrase for phrase in dict.fromkeys(found) if name_key(phrase) not in spellings]
 
 
 def _own_senses(sense: Sense | None) -> list[Sense]:
@@ -106,9 +121,14 @@ def _other_bearers(model: VisionLanguageModel, concept: Concept) -> list[str]:
     asked = [(f"List famous people called {first}.", f"1. {first}")] * (not concept.names.occur_in(first))
     asked += [(f"List famous people whose surname is {last}.", "1.")] * (last in concept.names.capitalised)
     said = "\n".join(sample.answers for sample in continued(model, asked, 40))
-    names = re.findall(rf"\b{re.escape(first)} [A-Z]\w+(?=\W)|\b[A-Z]\w+ {re.escape(last)}\b", said)
-    names = [name for name in names if not {*map(capitalised, words)} >= {*name.split()}][:4]
-    return names + [f"{title} {first}" for title in _TITLES if not concept.names.occur_in(first)]
+    titled = [f"{title} {first}" for title in _TITLES if not concept.names.occur_in(first)]
+    return namesakes_in(said, concept.name)[:4] + titled
+
+
+def namesakes_in(text: str, name: str) -> list[str]:
+    """Those with its first name or its surname. With both, it is most likely the same person."""
+    own, found = person_words(name), {other: {*person_words(other)} for other in _FULL_NAME.findall(text)}
+    return [other for other, words in found.items() if (own[0] in words) != (own[-1] in words) and words - {*own}]
 
 
 @torch.no_grad()

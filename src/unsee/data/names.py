@@ -11,6 +11,7 @@ from typing import Any
 from unsee.errors import InputError
 
 MAX_NAME_LENGTH = 200
+_TITLES = {"dr", "mr", "mrs", "ms", "prof", "professor", "sir", "dame"}
 # Scripts written without spaces (Thai, kana, Han), or with particles joined on (Hangul), have no word edges.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"(?-i:[^\W_{_UNSPACED}])"
@@ -31,6 +32,12 @@ def clean_name(typed: str) -> str:
 def name_key(name: str) -> str:
     """Equal for two spellings of one name, such as `Soccer_Ball` and `soccer ball`."""
     return "".join(_words(_without_accents(unicodedata.normalize("NFKC", name)).casefold()))
+
+
+def person_words(name: str) -> list[str]:
+    """The keys of its words, without a title. A name of nothing else keeps them."""
+    words = [key for word in re.split(r"[\s.,]+", name) if (key := name_key(word))]
+    return [word for word in words if word not in _TITLES] or words
 
 
 def plural_of(name: str) -> str:
