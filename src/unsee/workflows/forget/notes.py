@@ -22,7 +22,7 @@ def protection_lines(request: Request, prepared: Prepared, method: Method, kind:
     words_only = ", ".join(record.name for record in kept if not record.photos)
     if not method.needs_photos:
         for case in (case for case in prepared.evaluator.cases if case.found):
-            others = ", ".join([*case.found[0].peers[:6], *case.found[0].namesakes[:6]])
+            others = ", ".join(dict.fromkeys([*case.found[0].peers[:6], *case.found[0].namesakes[:6]]))
             protected += [f"Bystanders of {case.name}, such as: {others}."] * bool(others)
         protected += [f"Kept by name, without photos: {words_only}."] * bool(words_only)
     elif words_only:
