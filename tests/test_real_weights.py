@@ -99,3 +99,9 @@ def test_a_paraphrase_goes_with_the_name_and_a_broader_word_and_a_sibling_stay(t
     also_changed = {word for concept in report.concepts for word in concept.also_changed}
     assert {"notebook computer", "sax"} <= synonyms and "trumpet" not in synonyms
     assert not {"computer", "clarinet"} & (synonyms | also_changed)
+
+
+@pytest.mark.slow
+def test_a_word_that_is_a_kind_of_it_only_in_a_rare_sense_stays(tmp_path):
+    (bed,) = Workspace(tmp_path / "ws").forget("bed", model=DETECTOR, accept_missed=True).concepts
+    assert "cot" in bed.synonyms and "couch" not in (*bed.synonyms, *bed.also_changed)

@@ -1,6 +1,7 @@
 """Find what else a concept is called. WordNet proposes, and the detector's own text encoder decides."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -26,16 +27,17 @@ def find_target(detector: Detector, noun_index: NounIndex, spellings: Sequence[s
     likeness = _Likeness(detector, noun_index, spellings)
     words, names = lexicon(), Names(tuple(spellings))
     bars: dict[str, float] = {}
-    rivals, broader = list[str](), list[str]()
+    rivals, broader, own = list[str](), list[str](), set[Sense]()
     for spelling in spellings:
         sense = _meant(words.senses(spelling)[:_SENSES], names, likeness)
         mentioning = words.mentioning(spelling)
         narrower = words.narrower(sense) if sense else []
-        kinds = _words_of([*(other for other in mentioning if is_defined_as(other, spelling)), *narrower])
+        kinds = [*(other for other in mentioning if is_defined_as(other, spelling)), *narrower]
+        own.update(kinds)
         # WordNet lacks many compounds, such as "potted plant", and has others that end alike, such as "houseplant".
         *first, head = spelling.lower().split()
         akin = [word for word in _words_of(words.mentioning(head)) if word.endswith(head)] * bool(first and not sense)
-        for found, bar in ((akin, _AKIN), (kinds, _NARROWER), (sense.words if sense else (), _SAME)):
+        for found, bar in ((akin, _AKIN), (_words_of(kinds), _NARROWER), (sense.words if sense else (), _SAME)):
             bars |= {word: min(bar, bars.get(word, bar)) for word in found}
         # A compound of the name that is no kind of it, such as "hot dog", is another thing.
         rivals += [word for word in _words_of(mentioning) if spelling.lower() in word.split()]
@@ -55,9 +57,11 @@ def find_target(detector: Detector, noun_index: NounIndex, spellings: Sequence[s
     alike |= rivalry | likeness.indexed
     ranked = sorted(free(alike), key=lambda word: -alike[word])
     close = [word for word in ranked if alike[word] >= bars.get(word, _UNLINKED)]
+    homonyms = [w for w in close if bars.get(w) == _NARROWER and _commoner_sense(w, own, likeness) > alike[w]]
+    close = [word for word in close if word not in homonyms]
     synonyms = sorted(close, key=lambda word: (names.occur_in(word), bars.get(word) != _SAME))[:_MOST_SYNONYMS]
     near = [word for word in ranked if word not in bars and alike[word] < _DISTINCT][:_NEAR]
-    rivals = [word for word in ranked if word in rivalry and word not in close][:_MOST_RIVALS]
+    rivals = [word for word in ranked if word in (*rivalry, *homonyms) and word not in close][:_MOST_RIVALS]
     nearness = likeness.of(detector.fitting(others))
     collinear = [name for name in nearness if nearness[name] >= _COLLINEAR]
     return Target(spellings[0], *map(tuple, (spellings, synonyms, rivals, broader, near, collinear)))
@@ -85,6 +89,13 @@ class _Likeness:
         lengths = dict(zip(new, map(spelling_cost, self._detector.tokens(new)), strict=True)) if new else {}
         return [word for word in words if word in self.indexed] + sorted(new, key=lengths.__getitem__)[:count]
 
+    def nearest(self, word: str, others: Sequence[str]) -> float:
+        """How like the nearest of these a word is."""
+        if not (others := self._detector.fitting(others)):
+            return -1.0
+        meanings = self._meanings([word, *others])
+        return float((meanings[1:] @ meanings[0]).max())
+
     def _meanings(self, phrases: Sequence[str]) -> Tensor:
         with self._detector.fast():
             vectors = self._detector.vectors(phrases)
@@ -103,6 +114,12 @@ def _meant(senses: Sequence[Sense], names: Names, likeness: _Likeness) -> Sense 
         return float(values.topk(3).values.mean())
 
     return max(senses, key=support)
+
+
+def _commoner_sense(word: str, own: Collection[Sense], likeness: _Likeness) -> float:
+    """How like that sense's other words it is. A "couch" can be a kind of bed, but a detector reads it as "sofa"."""
+    commoner = takewhile(lambda sense: sense not in own, lexicon().senses(word))
+    return likeness.nearest(word, [other for other in _words_of(commoner) if word not in other])
 
 
 def _words_of(senses: Iterable[Sense]) -> list[str]:
