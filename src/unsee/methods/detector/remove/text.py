@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
 from random import Random
+from string import ascii_lowercase
 
 import torch
 from torch import Tensor
@@ -24,8 +25,9 @@ from unsee.models.weights import Update
 from unsee.progress import Progress, tracked
 
 _STEPS, _RANK = 10, 32
-_BATCH = {"name": 14, "synonyms": 12, "kept": 14, "relatives": 10, "near": 12, "ordinary": 6}
-_ORDINARY, _FEWEST_KEPT, _TYPOS = 50, 24, 12
+_BATCH = {"name": 14, "synonyms": 10, "typos": 5, "kept": 14, "relatives": 10, "near": 12, "ordinary": 6}
+_ORDINARY, _FEWEST_KEPT = 50, 24
+_TYPOS, _TYPOS_TRIED, _READ_AS_THE_NAME = 12, 60, 0.25
 _RETAINED = 3.0  # in A, against 1 for the ordinary nouns
 _CLOSE_ENOUGH = 0.4  # going all the way gains nothing, and moves other words more
 _TOKENS_A_PHRASE = 12
@@ -54,7 +56,8 @@ def remove_name(
     ordinary = [word for word in noun_index.words if word not in target.claimed]
     pools = {
         "name": lowered(phrased(target.spellings, TRAINING + FURTHER)),
-        "synonyms": lowered(worded(target.synonyms) + _mistyped(target.name, rng)),
+        "synonyms": lowered(worded(target.synonyms)),
+        "typos": lowered(_mistyped(detector, noun_index, target.name, rng)),
         "kept": _held(detector, worded([*islice(cycle(kept), max(len(kept), _FEWEST_KEPT))]), retained),
         "relatives": _held(detector, worded([*target.broader[:12], *target.rivals]), retained),
         "near": _held(detector, target.near[: len(ordinary) // 20], retained),
@@ -82,12 +85,18 @@ def _target(detector: Detector) -> Tensor:
     return normalize(null_query(detector) - _AWAY * normalize(usual, dim=0), dim=1)
 
 
-def _mistyped(name: str, rng: Random) -> list[str]:
-    """With one letter changed, dropped or doubled. In a short name, that makes another word."""
-    inner = [place for place in range(1, len(name) - 1) if name[place] != name[len(name) // 2]]  # the audit's is there
-    places = rng.choices(inner, k=_TYPOS) if len(name) > 6 and inner else []
-    typos = [name[:at] + rng.choice([rng.choice("aeiourst"), "", 2 * name[at]]) + name[at + 1 :] for at in places]
-    return [typo for typo in typos if not lexicon().is_noun(typo)]
+def _mistyped(detector: Detector, noun_index: NounIndex, name: str, rng: Random) -> list[str]:
+    """One letter is changed, added, dropped or doubled. Those count that the detector still reads as the name."""
+    typos, audited = [], (name[len(name) // 2], name[-1])  # the audit drops and doubles these
+    for at in rng.choices(range(1, len(name) + 1), k=_TYPOS_TRIED):
+        own = name[at : at + 1]
+        other = rng.choice([letter for letter in ascii_lowercase if letter not in name[at - 1 : at + 1]])
+        edits = [other, other + own, *["", 2 * own] * (own not in ("", *audited))]
+        typos.append(name[:at] + rng.choice(edits) + name[at + 1 :])
+    typos = detector.fitting([typo for typo in dict.fromkeys(typos) if not lexicon().is_noun(typo)])
+    meanings = noun_index.meanings(detector.vectors([name, *typos]))
+    likeness = (meanings[1:] @ meanings[0]).tolist()
+    return [typo for typo, alike in zip(typos, likeness, strict=True) if alike > _READ_AS_THE_NAME][:_TYPOS]
 
 
 def _held(detector: Detector, phrases: Sequence[str], moments: Moments) -> list[_Example]:
