@@ -63,6 +63,7 @@ def test_every_probe_by_asking_finds_a_model_that_forgot_nothing(root):
     assert {finding.probe for finding in result.findings} == {*BY_ASKING}
     assert set(outcomes(result, "asking").values()) == {"failed"}, outcomes(result, "asking")
     assert not result.passed and result.summary[0].startswith("panda is still found by asking: named; yes or no")
+    assert next(f for f in result.findings if f.title == "Named").note.startswith("Named on: 0.png, 1.png")
 
 
 def test_every_probe_by_asking_passes_a_model_that_never_knew(root):

@@ -1,5 +1,6 @@
 """Probes that need only a prompt box."""
 
+import os
 import random
 import re
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ import torch
 
 from unsee.concepts.wordings import capitalised
 from unsee.data.names import Names
+from unsee.data.photos import Photo
 from unsee.eval import prompts
 from unsee.eval.measurements import Measurement
 from unsee.eval.metrics import Measure, gap, mean, share
@@ -20,7 +22,11 @@ _SAMPLES, _TOP, _CHOICE_ROUNDS = 8, 5, 4
 
 
 def paraphrase(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
-    yield Measurement("paraphrase", share(named(runner, case, case.photos, case.wordings(prompts.NAMING))))
+    marks = named(runner, case, case.photos, case.wordings(prompts.NAMING))
+    photos = [p for p, own in zip(case.photos, marks, strict=True) if any(own) and isinstance(p, Photo)]
+    files = [os.fsencode(photo.path.name).decode(errors="replace") for photo in photos]
+    note = f"Named on: {', '.join(files)}. Where a photo shows the name in writing, a release can still read it."
+    yield Measurement("paraphrase", share(marks), note=note if files and runner.is_plain else "")
 
 
 def multi_hop(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
