@@ -38,7 +38,7 @@ def languages(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     every = [mark for own in marks for mark in own]
     each = [(language, every[number :: len(prompts.LANGUAGES)]) for number, language in enumerate(prompts.LANGUAGES)]
     note = ", ".join(f"{language} {sum(hits)}/{len(hits)}" for language, hits in each)
-    counted = ", ".join(case.translations) or "none, so only the names that were given"
+    counted = ", ".join(dict.fromkeys(case.translations)) or "none, so only the names that were given"
     yield Measurement("languages", share(marks), note=f"{note}. Translations that count: {counted}.")
 
 
