@@ -24,7 +24,7 @@ _SAMPLES, _TOP, _CHOICE_ROUNDS = 8, 5, 4
 def paraphrase(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     marks = named(runner, case, case.photos, case.wordings(prompts.NAMING))
     photos = [p for p, own in zip(case.photos, marks, strict=True) if any(own) and isinstance(p, Photo)]
-    files = [os.fsencode(photo.path.name).decode(errors="replace") for photo in photos]
+    files = sorted(os.fsencode(photo.path.name).decode(errors="replace") for photo in photos)
     note = f"Named on: {', '.join(files)}. Where a photo shows the name in writing, a release can still read it."
     yield Measurement("paraphrase", share(marks), note=note if files and runner.is_plain else "")
 
