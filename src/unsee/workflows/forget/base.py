@@ -46,8 +46,11 @@ def base_of(transaction: Transaction, original: OriginalCheckpoint, request: Req
     stored = distributed.on_main_process(lambda: transaction.store.plain_memories(manifest))
     memories = {id_: read_weights(own, manifest.release, manifest.original.digest) for id_, own in stored.items()}
     # What came back by fine-tuning is there already, and its memory on top would double it.
-    returned = {id_: (memories.pop(id_), 1 - share) for id_, share in request.came_back.items()}
-    lacking = {id_: WeightMemory(scaled(old.updates, share)) for id_, (old, share) in returned.items() if share > 0}
+    lacking = {}
+    for concept_id, share in request.came_back.items():
+        old = memories.pop(concept_id)
+        if share < 1:
+            lacking[concept_id] = WeightMemory(scaled(old.updates, 1 - share))
     return Base(release, updates_of(memories.values()), memories, lacking=lacking)
 
 
