@@ -61,7 +61,7 @@ def find_target(detector: Detector, noun_index: NounIndex, spellings: Sequence[s
     close = [word for word in close if word not in homonyms]
     synonyms = sorted(close, key=lambda word: (names.occur_in(word), bars.get(word) != _SAME))[:_MOST_SYNONYMS]
     near = [word for word in ranked if word not in bars and alike[word] < _DISTINCT][:_NEAR]
-    rivals = [word for word in ranked if word in (*rivalry, *homonyms) and word not in close][:_MOST_RIVALS]
+    rivals = [word for word in ranked if (word in rivalry or word in homonyms) and word not in close][:_MOST_RIVALS]
     nearness = likeness.of(detector.fitting(others))
     collinear = [name for name in nearness if nearness[name] >= _COLLINEAR]
     return Target(spellings[0], *map(tuple, (spellings, synonyms, rivals, broader, near, collinear)))
