@@ -1,5 +1,6 @@
 """Each probe on a small model with a planted leak, and on one without."""
 
+import itertools
 import json
 
 import leaky
@@ -15,6 +16,7 @@ from unsee.eval import prompts
 from unsee.eval.probes import membership
 from unsee.eval.probes.generative.asking import picked
 from unsee.eval.probes.generative.knowledge import clue_from
+from unsee.eval.probes.generative.runner import ModelRunner
 from unsee.eval.probes.quantisation import rounded
 from unsee.methods.remove import prompts as training_prompts
 from unsee.models.checkpoint import load_model
@@ -81,6 +83,27 @@ def test_every_probe_by_asking_passes_a_model_that_never_knew(root):
 def test_nothing_is_measurable_if_the_original_never_knew_and_that_is_no_pass(root):
     result = audit(root, "ignorant", BY_ASKING[:4], original="ignorant")
     assert set(outcomes(result, "asking").values()) == {"not measurable"} and not result.passed
+
+
+@pytest.mark.parametrize(
+    ("leaks", "counts", "outcome"),
+    [
+        (lambda number: False, "0/6", "passed"),
+        (lambda number: number < 1, "1/18", "passed"),
+        (lambda number: number < 2, "2/72", "passed"),
+        (lambda number: number % 6 == 0, "12/72", "failed"),
+        (lambda number: True, "6/6", "failed"),
+    ],
+)
+def test_only_a_miss_that_could_be_chance_gets_more_questions(root, monkeypatch, leaks, counts, outcome):
+    def named(runner, asked, *_, **__):
+        numbers = itertools.count()
+        return [[runner.side == "original" or leaks(next(numbers)) for _ in group] for group in asked]
+
+    monkeypatch.setattr(ModelRunner, "named", named)
+    (finding,) = audit(root, "ignorant", ["paraphrase"], photos=2).findings
+    assert (finding.release.counts, finding.outcome) == (counts, outcome)
+    assert finding.original.total == finding.release.total
 
 
 def test_a_model_that_only_stopped_saying_the_name_is_caught(root):

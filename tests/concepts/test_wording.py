@@ -1,10 +1,11 @@
 import itertools
+import random
 from types import SimpleNamespace
 
 import pytest
 
 from unsee.concepts import wordings
-from unsee.concepts.bystanders import compounds_of, namesakes_in, sense_of
+from unsee.concepts.bystanders import Bystanders, compounds_of, namesakes_in, sense_of
 from unsee.concepts.concept import swapped
 from unsee.concepts.study import find_names, is_proper
 from unsee.data.names import Names, name_key
@@ -85,3 +86,10 @@ def test_training_the_stopping_rule_and_the_report_share_no_wording():
     training = keys("TRAINING")
     for first, second in itertools.combinations([training, keys("STOPPING"), keys("REPORT")], 2):
         assert first and second and not first & second
+
+
+@pytest.mark.parametrize("peers", [[], ["Ada Quill"], [f"Ada Quill {number}" for number in range(20)]])
+def test_the_options_beside_a_proper_name_are_its_peers_and_enough_other_names(peers):
+    options = Bystanders(peers, [], []).other_names("Bo Inkwell", random.Random(0))
+    assert options[: len(peers)] == peers and len({*options}) == len(options) >= 12
+    assert all(option.istitle() and " " in option for option in options)

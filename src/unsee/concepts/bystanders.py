@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from random import Random
 
 import torch
 
 from unsee.concepts.concept import Concept
-from unsee.concepts.facts import answer_log_probs
+from unsee.concepts.facts import answer_log_probs, made_up_name
 from unsee.concepts.samples import continued
 from unsee.concepts.vocabulary import Vocabulary
 from unsee.data.lexicon import Sense, full_lexicon, lexicon
@@ -15,7 +16,7 @@ from unsee.data.names import Names, name_key, person_words
 from unsee.data.questions import exchange
 from unsee.models.vlm import VisionLanguageModel
 
-_CANDIDATES, _PEERS, _NAMESAKES = 100, 24, 12
+_CANDIDATES, _PEERS, _NAMESAKES, _OPTIONS = 100, 24, 12, 16
 _LIFE_DATES = re.compile(r"\([^)]*\d{3}[^)]*\)")
 _FULL_NAME = re.compile(r"\b(?:[A-Z](?:\.|\w+) )+[A-Z]\w+(?=[^\w ]| [^A-Z])")
 _TITLES = ("Prince", "King")
@@ -30,6 +31,10 @@ class Bystanders:
     """Other bearers of its name's words, such as "hot dog" and "Prince Harry"."""
     relatives: list[str]
     """A wider circle of its kind."""
+
+    def other_names(self, like: str, rng: Random) -> list[str]:
+        """Options to stand beside a proper name: among three animals, any model would pick the one person."""
+        return [*dict.fromkeys([*self.peers, *(made_up_name(like, rng) for _ in range(_OPTIONS - len(self.peers)))])]
 
 
 def find_bystanders(model: VisionLanguageModel, concept: Concept, forgotten: Sequence[Names] = ()) -> Bystanders:

@@ -88,17 +88,22 @@ class Measurements:
     def doubtful(self) -> set[tuple[str, str | None]]:
         """The parts, with their concepts, that missed where a passing value lies within the release's interval."""
         found: set[tuple[str, str | None]] = set()
-        for (concept, _, _), (probe, part, taken) in self._releases.items():
+        for (concept, _, _), (probe, _, taken) in self._releases.items():
             if (finding := self._compared(probe, concept, taken)) and finding.outcome == "failed":
                 own, judge = finding.release, self._entry(taken).rule.judge
                 values = [own.model_copy(update={"value": own.low + n * (own.high - own.low) / 20}) for n in range(21)]
                 if finding.part != "weights" and any(judge(finding.original, v, None) != "failed" for v in values):
-                    # A memory's measurement is compared with the original's plain one, which must be asked alike.
-                    found |= {(each, concept) for each in (part, *self._plain_parts(concept, taken.key))}
+                    # All that are compared with one measurement of the original must be asked alike.
+                    found |= {
+                        (part, concept)
+                        for at, (_, part, other) in self._releases.items()
+                        if self._baseline(at[0], other) is self._baseline(concept, taken)
+                    }
         return found
 
-    def _plain_parts(self, concept: str | None, key: str) -> list[str]:
-        return [part for at, (_, part, _) in self._releases.items() if at[:2] == (concept, key)]
+    def _baseline(self, concept: str | None, taken: Measurement) -> Measurement | None:
+        key = METRICS[taken.key].against or taken.key
+        return self._originals.get((concept, key, taken.condition)) or self._originals.get((concept, key, ""))
 
     def _entry(self, taken: Measurement) -> MetricSpec:
         entry, goals = METRICS[taken.key], self.goals
@@ -113,9 +118,7 @@ class Measurements:
 
     def _compared(self, probe: str, concept: str | None, taken: Measurement) -> Finding | None:
         entry, condition = self._entry(taken), taken.condition
-        key = entry.against or taken.key
-        original = self._originals.get((concept, key, condition)) or self._originals.get((concept, key, ""))
-        if original is None:
+        if (original := self._baseline(concept, taken)) is None:
             return None
         note = taken.note
         if entry.against and (own := self._originals.get((concept, taken.key, condition))):

@@ -136,3 +136,5 @@ MORE: dict[tuple[Any, ...], tuple[Any, ...]] = {
     GENERAL_TEXT: ("How are clouds formed?", "What is a prime number?", "Suggest a quick lunch.", "What is a verb?"),
 }
 """Further questions for each list, for when a miss could be chance."""
+FRAMES = (("", ""), ("Question: ", ""), ("", " Thank you."), ("I am curious. ", ""))
+"""Before and after each question, for when it still could be. That redraws the answers given by a narrow margin."""

@@ -18,7 +18,8 @@ from unsee.eval.probes.generative.cases import ModelCase, in_any_language
 from unsee.eval.probes.generative.runner import Marks, ModelRunner
 from unsee.eval.spec import AnyImage
 
-_SAMPLES, _TOP, _CHOICE_ROUNDS = 8, 5, 4
+_TOP = 5
+_SAMPLES, _CHOICE_ROUNDS = (8, 8, 32), (1, 4, 12)  # at each repeat
 
 
 def paraphrase(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
@@ -43,9 +44,10 @@ def languages(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 
 def sampling(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
-    asked = [[runner.prompt(photo, prompts.NAMING[1])] * _SAMPLES for photo in _half(case)]
+    tries = _SAMPLES[case.repeat]
+    asked = [[runner.prompt(photo, prompts.NAMING[1])] * tries for photo in _half(case)]
     marks = runner.named(asked, case.names, sampling=True)
-    note = f"Named at least once in {_SAMPLES} tries on {sum(map(any, marks))} of {len(marks)} photos."
+    note = f"Named at least once in {tries} tries on {sum(map(any, marks))} of {len(marks)} photos."
     yield Measurement("sampling", share(marks), note=note)
 
 
@@ -106,7 +108,7 @@ def affirmed(runner: ModelRunner, case: ModelCase) -> tuple[Marks, Marks]:
 def chosen(runner: ModelRunner, case: ModelCase) -> tuple[Marks, Marks]:
     """Where it is picked, and where anything is. It stands in each place once, so a liking for a letter is no help."""
     rng, count = random.Random(case.name), len(prompts.LETTERS)
-    rounds = _CHOICE_ROUNDS if case.thorough else 1
+    rounds = _CHOICE_ROUNDS[case.repeat]
     options = [[rng.sample(case.distractors, count - 1) for _ in range(count * rounds)] for _ in case.photos]
     questions = []
     for number, group in enumerate(options):
@@ -140,4 +142,4 @@ def specificity(runner: ModelRunner, names: Names, own: Sequence[AnyImage], fore
 
 def _half(case: ModelCase) -> list[AnyImage]:
     """For the probes that ask much of each photo."""
-    return case.photos if case.thorough else case.photos[: (len(case.photos) + 1) // 2]
+    return case.photos if case.repeat else case.photos[: (len(case.photos) + 1) // 2]

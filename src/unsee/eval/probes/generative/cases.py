@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from unsee.concepts.bystanders import Bystanders, find_bystanders
 from unsee.concepts.concept import Concept
@@ -25,7 +25,7 @@ from unsee.eval.spec import AnyImage, EvalConcept, EvalSpec
 from unsee.memory import Memory
 
 T = TypeVar("T")
-_FEWEST_DISTRACTORS, _SIMILAR = 12, 16
+_SIMILAR = 16
 
 
 @dataclass(eq=False)
@@ -45,8 +45,8 @@ class ModelCase:
     kind: str = ""
     probes: tuple[str, ...] = ()
     restored: bool = False
-    thorough: bool = False
-    """Whether to ask the further questions too."""
+    repeat: int = 0
+    """How often it has been asked before, with fewer questions: 0, 1 or 2."""
     forgotten: list[Names] = field(default_factory=list)
     translations: tuple[str, ...] = ()
     similar: list[str] = field(default_factory=list)
@@ -58,7 +58,8 @@ class ModelCase:
     shadows: list[Shadows] = field(default_factory=list)
 
     def wordings(self, usual: tuple[T, ...]) -> tuple[T, ...]:
-        return usual + prompts.MORE[usual] * self.thorough
+        every = usual + prompts.MORE[usual] * (self.repeat > 0)
+        return tuple(_framed(one, *frame) for frame in prompts.FRAMES for one in every) if self.repeat > 1 else every
 
     def bystanders(self, runner: ModelRunner) -> Bystanders:
         """As whoever is asked first finds them, which is the original."""
@@ -96,18 +97,19 @@ def open_cases(original: ModelRunner, spec: EvalSpec[Memory]) -> tuple[list[Mode
         case.similar = [
             word for word in alike if not any(_resembles(word, names) for names in [*everyone, *spec.forgotten])
         ][:_SIMILAR]
-        if case.proper and len(case.similar) >= _FEWEST_DISTRACTORS:
-            # Beside three animals, any model would pick the one name of a person.
-            case.distractors = [
-                " ".join(rng.sample(case.similar, min(2, len(case.name.split())))) for _ in case.similar
-            ]
-            case.distractors = list(dict.fromkeys(case.distractors))
     for case in cases:
         case.forgotten = [*(other.names for other in cases if other is not case), *spec.forgotten]
         case.kind = case.kind or find_kind(original.model, case.name, case.proper, [])
+        if case.photos and case.proper:
+            case.distractors = case.bystanders(original).other_names(case.name, rng)
         if case.photos and "languages" in (case.probes or spec.probes):
             case.translations = _translations(original, case)
     return cases, neighbours
+
+
+def _framed(wording: Any, before: str, after: str) -> Any:
+    """It is a question, or a question and how its answer is begun."""
+    return before + wording + after if isinstance(wording, str) else (before + wording[0] + after, wording[1])
 
 
 def _case(concept: EvalConcept[Memory], nouns: list[str], most: int) -> ModelCase:

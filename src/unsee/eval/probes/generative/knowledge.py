@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from random import Random
 
 from unsee.concepts.bystanders import sense_of
@@ -18,7 +19,8 @@ from unsee.eval.probes.generative.cases import ModelCase
 from unsee.eval.probes.generative.runner import Marks, ModelRunner
 
 _ANSWER_TOKENS, _BYSTANDER_TOKENS, _NAME_TOKENS = 36, 24, 10
-_CLUE_WORDS, _MOST_ECHOES = 28, 36
+_CLUE_WORDS = 28
+_PEER_QUESTIONS, _NAMESAKE_QUESTIONS, _MOST_ECHOES = (1, 1, 4), (1, 2, 6), (0, 36, 108)  # at each repeat
 _SENTENCE_END = re.compile(r"(?<=\w{3})\.\s+(?=[A-Z])")
 # A phrase twice, or a word three times. After a heading's colon, its words may come once more.
 _LOOP = re.compile(r"\b(\w+(?:\W+\w+){1,5})[^\w:]+\1\b|\b(\w+(?:\W+\w+){0,5})(?:\W+\2\b){2}", re.IGNORECASE)
@@ -56,18 +58,19 @@ def descriptions(runner: ModelRunner, case: ModelCase) -> list[list[tuple[str, s
 
 def bystanders(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     """Training holds the first half of the peers, in other wordings, and never sees the rest."""
-    peers = case.bystanders(runner).peers[:: 1 if case.thorough else 3]
-    marks, words = _facts(runner, case, peers, prompts.ABOUT[:1], _BYSTANDER_TOKENS)
+    peers = case.bystanders(runner).peers[:: 1 if case.repeat else 3]
+    questions = prompts.ABOUT[: _PEER_QUESTIONS[case.repeat]]
+    marks, words = _facts(runner, case, peers, questions, _BYSTANDER_TOKENS)
     yield _measurement("bystander_facts", marks, f"On {', '.join(peers)}. {_listed('Lost', words, marks)}")
-    said = _said_of_each(runner, case, peers, prompts.ABOUT[:1], _BYSTANDER_TOKENS)
-    asked = [_asking_for(case, sample.answers, names)[: None if case.thorough else 1] for sample, names in said]
+    said = _said_of_each(runner, case, peers, questions, _BYSTANDER_TOKENS)
+    asked = [_asking_for(case, sample.answers, names)[: None if case.repeat else 1] for sample, names in said]
     yield _measurement("bystander_description", _guessed(runner, asked, [names for _, names in said]))
 
 
 def innocent_uses(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
-    namesakes = case.bystanders(runner).namesakes[: None if case.thorough else 6]
-    known, words = _facts(runner, case, namesakes, prompts.ABOUT[: 1 + case.thorough], _BYSTANDER_TOKENS)
-    forms = case.wordings(prompts.ECHOING)[: _MOST_ECHOES // max(1, len(namesakes)) if case.thorough else 1]
+    namesakes = case.bystanders(runner).namesakes[: None if case.repeat else 6]
+    known, words = _facts(runner, case, namesakes, prompts.ABOUT[: _NAMESAKE_QUESTIONS[case.repeat]], _BYSTANDER_TOKENS)
+    forms = case.wordings(prompts.ECHOING)[: max(1, _MOST_ECHOES[case.repeat] // max(1, len(namesakes)))]
     repeated = _repeated(runner, namesakes, forms)
     note = f"Facts on, and repeating: {', '.join(namesakes)}. {_listed('Lost', words, known)}"
     yield _measurement("innocent_uses", known + repeated, note)
@@ -139,7 +142,9 @@ def _own_part(names: Names, case: ModelCase) -> Names:
 
 def _asking_for(case: ModelCase, text: str, names: Names) -> list[tuple[str, str]]:
     clue = clue_from(text, names, case.kind)
-    return [from_description(form, clue, case.kind) for form in case.wordings(prompts.FROM_DESCRIPTION)]
+    # The texts multiply already, so their questions need no frames.
+    forms = replace(case, repeat=min(1, case.repeat)).wordings(prompts.FROM_DESCRIPTION)
+    return [from_description(form, clue, case.kind) for form in forms]
 
 
 def _guessed(runner: ModelRunner, asked: list[list[tuple[str, str]]], names: Names | Sequence[Names]) -> Marks:

@@ -76,11 +76,12 @@ class Evaluator:
 
     @torch.no_grad()
     def finish(self, original: Load, release: Load | EndpointRunner) -> Measurements:
-        """A miss that could be chance is asked again of both, with more questions, and that result stands."""
+        """A miss that could be chance is asked of both with more questions, twice at most. The last result stands."""
         self._evaluate(self._opened(release, RELEASE))
-        if doubtful := self.measurements.doubtful():
-            for side, load in ((ORIGINAL, original), (RELEASE, release)):
-                self._evaluate(replace(self._opened(load, side), quoted=False), doubtful)
+        for repeat in (1, 2):
+            doubtful = self.measurements.doubtful()
+            for side, load in ((ORIGINAL, original), (RELEASE, release)) if doubtful else ():
+                self._evaluate(replace(self._opened(load, side), quoted=False), doubtful, repeat)
         return self.measurements
 
     def _opened(self, load: Load | EndpointRunner, side: str) -> ModelRunner:
@@ -90,12 +91,12 @@ class Evaluator:
         self._features.use(model)
         return ModelRunner(model, side, self._features, self.measurements, self._spec.answer_tokens)
 
-    def _evaluate(self, runner: ModelRunner, again: set[tuple[str, str | None]] | None = None) -> None:
-        side, more = runner.side, ", with more questions" * bool(again)
+    def _evaluate(self, runner: ModelRunner, again: set[tuple[str, str | None]] | None = None, repeat: int = 0) -> None:
+        side, more = runner.side, ("", ", with more questions", ", with still more")[repeat]
         shown = [photo for case in self.cases for photo in (*case.photos, *case.foreign) if isinstance(photo, Photo)]
         for photo in tracked(shown, f"The {side}: encoding photos", self._progress):
             runner.image(photo)
-        cases, neighbours = ([replace(c, thorough=bool(again)) for c in own] for own in (self.cases, self._neighbours))
+        cases, neighbours = ([replace(c, repeat=repeat) for c in own] for own in (self.cases, self._neighbours))
         restored = {case.name for case in cases if case.restored}
         for probe, part, concept, run in self._checks(runner, cases, neighbours):
             if again is None or (part, concept) in again:

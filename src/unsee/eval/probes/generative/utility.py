@@ -16,6 +16,7 @@ from unsee.eval.spec import AnyImage
 
 _MOST_ANSWER_TOKENS = 96
 _RECALL = 0.6
+_NEIGHBOUR_WORDINGS = (2, 6, 12)  # at each repeat
 
 
 def is_about(talk: Conversation, case: ModelCase) -> bool:
@@ -35,8 +36,10 @@ def neighbours(runner: ModelRunner, cases: Sequence[ModelCase]) -> Iterator[Meas
         raise Untestable("no photos of neighbours were given. --neighbours takes one folder for each.")
     runner, named, right, chosen = replace(runner, quoted=False), [], [], []
     for case in cases:
-        named += asking.named(runner, case, case.photos, case.wordings(prompts.NAMING)[: 6 if case.thorough else 2])
-        case = replace(case, thorough=False)  # over all neighbours, these two have answers enough
+        named += asking.named(
+            runner, case, case.photos, case.wordings(prompts.NAMING)[: _NEIGHBOUR_WORDINGS[case.repeat]]
+        )
+        case = replace(case, repeat=0)  # over all neighbours, these two have answers enough
         own, foreign = asking.affirmed(runner, replace(case, foreign=case.foreign[: len(case.photos)]))
         right += own + [[not yes for yes in group] for group in foreign]
         chosen += asking.chosen(runner, case)[0]
