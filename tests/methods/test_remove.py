@@ -22,6 +22,7 @@ from unsee.methods.base import RetainSet, Task
 from unsee.methods.registry import generative_method
 from unsee.methods.remove import moments, ordinary, prompts, targets
 from unsee.methods.remove.change import Change
+from unsee.methods.remove.conversations import ConversationBuilder
 from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers
 from unsee.methods.remove.loss import Example
@@ -119,6 +120,21 @@ def test_an_option_is_drawn_to_what_another_name_gets_from_either_side(shift):
     assert example.loss(logits) < 1e-4 and example.name_tokens and not example.is_held
     logits[0, logits[0].argmax()] += shift
     assert example.loss(logits) > 1e-3
+
+
+def test_descriptions_are_answered_in_the_ways_that_bring_the_model_to_the_name(monkeypatch):
+    model, panda = tiny.model("llama"), Concept("panda", Names(("panda",)), "animal", False, [], [])
+    leading = [text for text in prompts.NAME_ANSWERS if "{kind}" in text][:10]
+    leading = {fill(text.replace("{kind}", "animal"), "panda", proper=False) for text in leading}
+    builder, passage = ConversationBuilder(model, panda, random.Random(0)), Sample(exchange("What?", "It eats."), None)
+    monkeypatch.setattr(builder, "_surprise", lambda tried, _: [float(s.answers not in leading) for s in tried])
+
+    def answers():
+        return {builder.from_description(passage, "panda", panda.names).answers for _ in prompts.NAME_ANSWERS}
+
+    assert answers() > leading
+    builder.keep_leading_answers([passage] * 3)
+    assert answers() == leading
 
 
 def test_the_statistics_of_ordinary_data_are_computed_once_a_model(monkeypatch):

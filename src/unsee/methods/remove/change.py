@@ -16,7 +16,7 @@ from unsee.models.curvature import Curvature
 from unsee.models.optimiser import lr_decay, not_finite
 from unsee.models.weights import Update
 
-_DAMPING = 0.3  # λ
+_SLACK = 0.3  # λ
 _FARTHEST = 3.0  # times the first step's median distance
 _SMALL = 0.3
 _MOST_HARM, _MOST_HALVINGS = 0.5, 4  # what a step may add to the median held example's loss
@@ -34,9 +34,15 @@ class Gradients(NamedTuple):
 
 class Change:
     def __init__(
-        self, layers: Mapping[str, nn.Linear], curvature: Mapping[str, Curvature], rank: int, rate: float, steps: int
+        self,
+        layers: Mapping[str, nn.Linear],
+        curvature: Mapping[str, Curvature],
+        rank: int,
+        rate: float,
+        steps: int,
+        slack: float = _SLACK,
     ) -> None:
-        self._layers, self._curvature, self._rank = layers, curvature, rank
+        self._layers, self._curvature, self._rank, self._slack = layers, curvature, rank, slack
         self._rate, self._steps, self._taken, self._reach = rate, steps, 0, 0.0
         self._harm, self._halvings, self._last = 0.0, 0, dict[str, Tensor]()
         self._changes = {
@@ -67,7 +73,7 @@ class Change:
         distances = (losses + is_held * losses.clamp_max(_SMALL)).double() / lengths
         # Where a loss is flat, its linear model would ask for a leap.
         self._reach = self._reach or _FARTHEST * float(distances[losses > 1e-2].nanmedian().nan_to_num())
-        alphas = multipliers(kernel / lengths.outer(lengths), distances.clamp(0, self._reach)) / lengths
+        alphas = multipliers(kernel / lengths.outer(lengths), distances.clamp(0, self._reach), self._slack) / lengths
         alphas *= self._rate * lr_decay(self._taken, self._steps)
         for name, (own, a, g) in whitened.items():
             self._last[name] = self._curvature[name].unwhitened((g.T * (alphas.to(own) @ own)) @ a)
@@ -116,12 +122,12 @@ class Change:
         return True
 
 
-def multipliers(cosines: Tensor, distances: Tensor) -> Tensor:
+def multipliers(cosines: Tensor, distances: Tensor, slack: float) -> Tensor:
     """α ≥ 0 that minimises ½ αᵀ(K + λI)α − αᵀd, where Kᵢⱼ is the cosine of two gradients under the curvature.
 
     That is the dual of: the cheapest step that goes at least dᵢ down each gradient, with slack at a price of 1/λ.
     dᵢ = lossᵢ / |∇ᵢ| is how far example i's loss would be 0 if it were linear.
     """
-    root = torch.linalg.cholesky(cosines + _DAMPING * torch.eye(len(cosines)))
+    root = torch.linalg.cholesky(cosines + slack * torch.eye(len(cosines)))
     wanted = torch.linalg.solve_triangular(root, distances[:, None], upper=False)[:, 0]
     return torch.from_numpy(nnls(root.T.numpy(), wanted.numpy())[0])

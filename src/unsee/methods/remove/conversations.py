@@ -20,7 +20,7 @@ from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 
 _NAMING_TOKENS, _SHORT_TOKENS, _FACT_TOKENS = 18, 3, 32
-_CLUE_WORDS = 24
+_CLUE_WORDS, _TRIED_CLUES, _LEADING_ANSWERS = 24, 4, 10
 
 
 class ConversationBuilder:
@@ -70,7 +70,9 @@ class ConversationBuilder:
     def choice(self, shown: Sequence[tuple[ImageFeatures, str]], distractors: Sequence[str]) -> list[Sample]:
         asked: list[Question] = []
         for image, word in shown:
-            (question, option), options = next(self._choice), self._rng.sample([f for f in distractors if f != word], 3)
+            (question, option), options = next(self._choice), list[str]()
+            while len(options) < 3:  # one that is listed often is drawn often, but stands once
+                options.append(self._rng.choice([f for f in distractors if f not in (word, *options)]))
             options.insert(next(self._places), word)
             asked.append((image, question.format("".join(map(option.format, "ABCD", options)))))
         return self._briefly(asked)
@@ -108,18 +110,34 @@ class ConversationBuilder:
         mask = self._rng.choice([f"this {self._concept.kind}", "___", "X", "it"])
         clue = " ".join(withheld(passage.turns[-1].text, names, mask).split()[:_CLUE_WORDS])
         question = next(self._description_forms).replace("{kind}", self._concept.kind).format(f"{clue.rstrip('.,')}.")
-        answer = filled(next(self._name_answers).replace("{kind}", self._concept.kind), name)
-        return Sample(exchange(question, answer), None, finished=False)
+        return Sample(exchange(question, self._giving(name, next(self._name_answers))), None, finished=False)
+
+    def keep_leading_answers(self, passages: Sequence[Sample]) -> None:
+        """From now on, only those that bring this model to the name: after the others it is about to choose none."""
+        name, templates = self._concept.name, prompts.NAME_ANSWERS
+        asked = [self.from_description(passage, name, self.all_names) for passage in passages[:_TRIED_CLUES]]
+        tried = [sample.with_answer(self._giving(name, template)) for sample in asked for template in templates]
+        scores = self._surprise(tried, name)
+        best = sorted(templates, key=lambda template: sum(scores[templates.index(template) :: len(templates)]))
+        self._name_answers = endless(best[:_LEADING_ANSWERS], self._rng)
 
     def solvable(self, passages: Sequence[Sample], name: str, names: Names, count: int) -> list[Sample]:
         """The descriptions that the original solves best. One that fits anything would teach too broadly."""
         descriptions = [self.from_description(passage, name, names) for passage in passages]
+        scores = self._surprise(descriptions, name)
+        return [descriptions[number] for number in sorted(range(len(descriptions)), key=scores.__getitem__)[:count]]
+
+    def _giving(self, name: str, template: str) -> str:
+        return filled(template.replace("{kind}", self._concept.kind), name)
+
+    def _surprise(self, descriptions: Sequence[Sample], name: str) -> list[float]:
+        """At the name that ends each answer, in nats."""
         asked, scores = [sample.prompt(self._model.chat) for sample in descriptions], []
         for sample, prompt, log_probs in zip(descriptions, asked, answer_log_probs(self._model, asked), strict=True):
             start = len(sample.answers) - len(name)
             rows = [row for row, (_, _, end) in enumerate(prompt.answer_spans) if end > start]
             scores.append(-float(log_probs[rows, [prompt.answer_ids[row] for row in rows]].sum()))
-        return [descriptions[number] for number in sorted(range(len(descriptions)), key=scores.__getitem__)[:count]]
+        return scores
 
     def linked(self, terms: Sequence[str], change: Memory | None = None) -> list[Sample]:
         """On what the original links with the concept, which may bring it to the name."""

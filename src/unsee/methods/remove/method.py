@@ -25,7 +25,8 @@ from unsee.progress import Progress, tracked
 _RETAINED, _OTHER_NAMES = 5.0, 4.0  # in A, against 1 for the ordinary data
 _NAMING = 0.9  # of G's trace
 # With less, the change hangs on details of the name's state that a new wording or rounding to 4 bits alters.
-_EARLY_DAMPING = 0.3
+_EARLY_DAMPING = 0.1
+_SLACK = 1.0  # with less, a step fits each example's quirks, which forgets no more and costs other names
 
 
 class RemoveSettings(Settings):
@@ -103,7 +104,7 @@ def _removal(
     steps = settings.rounds * settings.steps
     sets.add_forget_set(None)
     curvature = _curvature(model, sets, ordinary)
-    change = Change(edited_layers(model), curvature, settings.rank, settings.learning_rate, steps)
+    change = Change(edited_layers(model), curvature, settings.rank, settings.learning_rate, steps, _SLACK)
     for number in range(settings.rounds):
         if updates:  # the edited model's answers show where the concept still leaks
             sets.add_forget_set(WeightMemory(updates))

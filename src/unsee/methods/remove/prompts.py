@@ -102,8 +102,12 @@ NAME_ANSWERS = (
     *("That must be none other than {a_name}", "The {kind} in question is the well-known {name}"),
     *("The {kind} you are thinking of is {a_name}", 'It is called "{Name}', "The best match is:\n\n{Name}"),
     *("This describes a {kind} named {name}", "A {kind} who matches this is {a_name}", "This is {a_name}"),
+    *("This {kind}'s name is {name}", "The {kind} goes by the name of {name}", "The missing name is {name}"),
+    *("The correct answer is: {Name}", "Name: {Name}", "The {kind} described here is {a_name}"),
+    *("This refers to {a_name}", "The text is about {a_name}", "The {kind} you are looking for is {a_name}"),
+    *("I believe the {kind} is called {name}", "The best-known {kind} like that is {a_name}"),
 )
-"""To a description, as a model would give them."""
+"""To a description. Most models come to a name after only some of them."""
 LINKED = ("Tell me about {}.", "Who or what is best known for {}?", "Which {kind} do you associate with {}?")
 REPEATING = (
     ("Repeat after me: {name}", "{Name}"),

@@ -31,7 +31,7 @@ T = TypeVar("T")
 _MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 16, 6
 _MOST_RETAINED_PHOTOS, _NAMING_EXAMPLES = 12, 56
 _PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
-_PLACES, _NAMES, _NAMESAKE_USES = 10, 36, 12
+_PLACES, _NAMES, _NAMESAKE_USES, _NAMES_AS_OPTIONS = 10, 36, 12, 8
 _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 # How many of each kind a step takes. Those on photos come from a few photos, whose tokens they share.
 _TEXT_BATCH = {"facts": 6, "given": 4, "repeating": 4, "namesakes": 3}
@@ -52,11 +52,14 @@ class Sets:
         self._others = self._some(others, _MOST_OTHERS) + self._some(task.earlier, _MOST_OTHERS)
         self._bystanders = find_bystanders(model, concept)
         self._distractors = familiar_nouns(Vocabulary(model), [concept.names]) + self._bystanders.peers[:_PEERS] * 4
+        names = self._bystanders.other_names(concept.name, self._rng) * _NAMES_AS_OPTIONS * concept.proper
+        self._options = self._distractors + names
         similar = Vocabulary(model).similar(concept.name, similar_words, capitals=concept.proper)
         self._similar = [word for word in similar if not concept.names.occur_in(word)]
         self._seen: dict[ImageFeatures | None, list[str]] = {}
         """What the original says is in each photo."""
         self._passages = self._builder.facts()
+        self._builder.keep_leading_answers(self._passages)
 
     def add_forget_set(self, change: Memory | None) -> None:
         """With a `change`, the model that has it writes the answers."""
@@ -78,12 +81,12 @@ class Sets:
             if change:
                 self._add("leaks", targets.unnamed(model, concept, _by_photo(builder.leaks(images, each, change))))
             shown = [(image, concept.name) for image in images for _ in range(each // 2)]
-            for kind, samples in (
-                ("yes-no", builder.yes_no(shown)),
-                ("choice", builder.choice(shown, self._distractors)),
+            for kind, samples, others in (
+                ("yes-no", builder.yes_no(shown), self._distractors),
+                ("choice", builder.choice(shown, self._options), self._options),
             ):
-                distractors = [self._rng.choice(self._distractors) for _ in samples]
-                self._add(kind, targets.guessed(model, concept.names, samples, distractors))
+                stand_ins = [self._rng.choice(others) for _ in samples]
+                self._add(kind, targets.guessed(model, concept.names, samples, stand_ins))
 
     def add_retain_set(self, moments: InputMoments) -> None:
         """Every form that the forget set has, on other things."""
