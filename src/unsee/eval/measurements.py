@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from PIL import Image
 
@@ -30,6 +31,13 @@ class Measurement:
 
 def under(condition: str, measured: Iterable[Measurement]) -> Iterator[Measurement]:
     return (replace(taken, condition=condition) for taken in measured)
+
+
+def _plausible(measure: Measure) -> list[Measure]:
+    """Across its interval."""
+    return [
+        measure.model_copy(update={"value": measure.low + n * (measure.high - measure.low) / 20}) for n in range(21)
+    ]
 
 
 @dataclass
@@ -86,13 +94,13 @@ class Measurements:
         return any(self._entry(r).rule.judge(r.measure, r.measure, None) == "failed" for r in own)
 
     def doubtful(self) -> set[tuple[str, str | None]]:
-        """The parts, with their concepts, that missed where a passing value lies within the release's interval."""
+        """The parts, with their concepts, that missed where a passing pair of values lies within the two intervals."""
         found: set[tuple[str, str | None]] = set()
         for (concept, _, _), (probe, _, taken) in self._releases.items():
             if (finding := self._compared(probe, concept, taken)) and finding.outcome == "failed":
-                own, judge = finding.release, self._entry(taken).rule.judge
-                values = [own.model_copy(update={"value": own.low + n * (own.high - own.low) / 20}) for n in range(21)]
-                if finding.part != "weights" and any(judge(finding.original, v, None) != "failed" for v in values):
+                judge = self._entry(taken).rule.judge
+                pairs = product(_plausible(finding.original), _plausible(finding.release))
+                if finding.part != "weights" and any(judge(*pair, None) != "failed" for pair in pairs):
                     # All that are compared with one measurement of the original must be asked alike.
                     found |= {
                         (part, concept)
