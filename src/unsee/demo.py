@@ -40,8 +40,6 @@ def run_demo(folder: Path, device: str, dtype: str, progress: Progress) -> Demo:
         model=MODEL,
         images=folder / "photos",
         aliases={"cat": ["kitten", "feline"]},
-        # One photo often leaves a goal missed. The report shows it, and the commands that follow need a release.
-        accept_missed=True,
         device=device,
         dtype=dtype,
         progress=progress,

@@ -28,5 +28,5 @@ def demo(
             typer.echo()
         if result.detector.report.released:
             typer.echo(f"The detector before, after, and with its memory: {result.picture}")
-    if not result.detector.report.released:
+    if not (result.detector.report.released and result.report.released):
         raise typer.Exit(1)
