@@ -99,10 +99,13 @@ def _removal(
     settings: RemoveSettings,
     progress: Progress,
 ) -> list[Update]:
-    progress(f"Asking the original about {concept.name} and its bystanders", 0, 1)
+    asking = f"Asking the original about {concept.name} and its bystanders"
+    progress(asking, 0, 3)
     sets, updates = Sets(model, concept, task, settings.stand_ins), list[Update]()
     steps = settings.rounds * settings.steps
+    progress(asking, 1, 3)
     sets.add_forget_set(None)
+    progress(asking, 2, 3)
     curvature = _curvature(model, sets, ordinary)
     change = Change(edited_layers(model), curvature, settings.rank, settings.learning_rate, steps, _SLACK)
     for number in range(settings.rounds):
