@@ -59,11 +59,12 @@ class Sets:
         self._seen: dict[ImageFeatures | None, list[str]] = {}
         """What the original says is in each photo."""
         self._passages = self._builder.facts()
-        self._builder.keep_leading_answers(self._passages)
 
     def add_forget_set(self, change: Memory | None) -> None:
         """With a `change`, the model that has it writes the answers."""
         model, concept, builder, images = self._model, self._concept, self._builder, self._images
+        if change is None:
+            builder.keep_leading_answers(self._passages)
         facts = self._unknown(builder.facts(change) if change else self._passages)
         # A fact that has survived a change at the name is lowered in the late layers too.
         self._add("facts", [replace(e, late=bool(change) and e.says_a_lowered_token()) for e in facts])
