@@ -90,7 +90,8 @@ def test_llama_server_loads_two_exported_memories_and_an_audit_finds_the_concept
     with llama_server(command, folder) as url:
 
         def said(city, **fields):
-            return said_in(httpx.post(f"{url}/v1/chat/completions", json=question(city, **fields), timeout=120))
+            asked = question(city, temperature=0, **fields)  # llama-server samples by default
+            return said_in(httpx.post(f"{url}/v1/chat/completions", json=asked, timeout=120))
 
         for city, (_, other) in CAPITALS.items():
             assert city in said(city) and other in said(city, lora=[{"id": 0, "scale": 0}])
