@@ -79,8 +79,9 @@ class Evaluator:
         """A miss that could be chance is asked of both with more questions, twice at most. The last result stands."""
         self._evaluate(self._opened(release, RELEASE))
         for repeat in (1, 2):
-            doubtful = self.measurements.doubtful()
-            for side, load in ((ORIGINAL, original), (RELEASE, release)) if doubtful else ():
+            if not (doubtful := self.measurements.doubtful()):
+                break
+            for side, load in ((ORIGINAL, original), (RELEASE, release)):
                 self._evaluate(replace(self._opened(load, side), quoted=False), doubtful, repeat)
         return self.measurements
 
