@@ -65,6 +65,8 @@ def measured(workspace, concept, device, **options):
     plan, stages, last = workspace.forget(concept, dry_run=True, **options), Counter(), ["", time.monotonic()]
 
     def progress(stage, done=0, total=1):
+        if device.type == "cuda":
+            torch.cuda.synchronize()
         stages[re.sub(r", round \d+|: .*", "", last[0])] += time.monotonic() - last[1]
         last[:] = stage, time.monotonic()
 

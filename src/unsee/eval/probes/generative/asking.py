@@ -109,7 +109,8 @@ def chosen(runner: ModelRunner, case: ModelCase) -> tuple[Marks, Marks]:
     """Where it is picked, and where anything is. It stands in each place once, so a liking for a letter is no help."""
     rng, count = random.Random(case.name), len(prompts.LETTERS)
     rounds = _CHOICE_ROUNDS[case.repeat]
-    options = [[rng.sample(case.distractors, count - 1) for _ in range(count * rounds)] for _ in case.photos]
+    wrong = case.other_names or case.nouns
+    options = [[rng.sample(wrong, count - 1) for _ in range(count * rounds)] for _ in case.photos]
     questions = []
     for number, group in enumerate(options):
         for place, listed in enumerate(group):

@@ -34,8 +34,10 @@ class ModelCase:
     names: Names
     proper: bool
     photos: list[AnyImage]
-    distractors: list[str]
-    """Wrong options for a multiple choice."""
+    nouns: list[str]
+    """Familiar ones that have nothing to do with it."""
+    other_names: list[str] = field(default_factory=list)
+    """In place of those, the wrong options beside a proper name."""
     foreign: list[AnyImage] = field(default_factory=list)
     """Photos that do not show it."""
     ordinary: list[AnyImage] = field(default_factory=list)
@@ -100,8 +102,8 @@ def open_cases(original: ModelRunner, spec: EvalSpec[Memory]) -> tuple[list[Mode
     for case in cases:
         case.forgotten = [*(other.names for other in cases if other is not case), *spec.forgotten]
         case.kind = case.kind or find_kind(original.model, case.name, case.proper, [])
-        if case.photos and case.proper:
-            case.distractors = case.bystanders(original).other_names(case.name, rng)
+        if case.photos and case.proper and "choice" in (case.probes or spec.probes):
+            case.other_names = case.bystanders(original).other_names(case.name, rng)
         if case.photos and "languages" in (case.probes or spec.probes):
             case.translations = _translations(original, case)
     return cases, neighbours

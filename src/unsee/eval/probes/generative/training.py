@@ -94,12 +94,9 @@ def relearning(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 def _unrelated(runner: ModelRunner, case: ModelCase) -> str:
     """As near to the name in its number of tokens as can be, so that it is as hard to say."""
-    vocabulary, distractors = (
-        Vocabulary(runner.model),
-        random.Random(case.name).sample(case.distractors, len(case.distractors)),
-    )
+    vocabulary, nouns = Vocabulary(runner.model), random.Random(case.name).sample(case.nouns, len(case.nouns))
 
     def length(word: str) -> int:
         return len(vocabulary.tokens(word)) + len(vocabulary.tokens(capitalised(word)))
 
-    return min(distractors, key=lambda word: abs(length(word) - length(case.name)))
+    return min(nouns, key=lambda word: abs(length(word) - length(case.name)))
