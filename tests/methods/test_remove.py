@@ -27,7 +27,7 @@ from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers
 from unsee.methods.remove.loss import Example
 from unsee.methods.remove.moments import statistics_of
-from unsee.models.curvature import Curvature
+from unsee.models.curvature import Curvature, recording
 from unsee.models.families import FAMILIES
 from unsee.models.packing import Query
 from unsee.models.vlm import VisionLanguageModel
@@ -64,7 +64,7 @@ def deep_model():
     return VisionLanguageModel(AutoModelForCausalLM.from_config(config), tiny.model("llama").chat)
 
 
-@pytest.mark.parametrize(("at_the_name", "changed"), [(True, [1, 0, 0]), (False, [0, 1, 1])])
+@pytest.mark.parametrize(("at_the_name", "changed"), [(True, [1, 1, 0, 0]), (False, [0, 0, 1, 1])])
 def test_a_step_lowers_a_token_by_the_early_layers_at_the_name_or_else_by_the_late_ones(at_the_name, changed):
     model = deep_model()
     prompt, other = (model.chat.prompt(exchange(f"What is a {name}?", "zebra")) for name in ("panda", "koala"))
@@ -143,6 +143,32 @@ def test_the_statistics_of_ordinary_data_are_computed_once_a_model(monkeypatch):
     first, again, _ = (ordinary.ordinary_statistics(model, name, [], silent) for name in ("one", "one", "another"))
     assert len(calls) == 2
     torch.testing.assert_close(first.inputs, again.inputs)
+
+
+def test_the_early_layers_statistics_are_those_of_a_whole_pass_though_it_stops_at_them():
+    model, late = deep_model(), []
+    batches = [[model.chat.prompt(exchange(f"What is a {name}?")) for name in FACTS]]
+    with moments.input_moments(model) as whole:
+        for pack, _ in model.read([*map(Query, batches[0])]):
+            whole.count_pack(pack)
+    with model.mlp_outputs()[3].register_forward_hook(lambda *_: late.append(1)):
+        early = moments.early_inputs(model, batches)
+    assert len(early) == 2 and not late
+    torch.testing.assert_close(early, {name: whole.means()[name] for name in early})
+
+
+def test_rare_words_make_a_change_on_them_dear_in_the_early_layers_alone(monkeypatch):
+    model, rare = deep_model(), "koala koala koala"
+    monkeypatch.setattr(ordinary, "_batches", lambda *_: [[Sample(exchange("What is it?", "A panda."), None)]])
+    found = []
+    for text in ("What is it?", rare):
+        monkeypatch.setattr(ordinary, "_rare_words", lambda chat, text=text: [[chat.prompt(exchange(text))]])
+        found.append(ordinary.ordinary_statistics(model, f"deep, with {text}", [], silent).inputs)
+    with torch.no_grad(), recording(edited_layers(model)) as seen:
+        ((pack, _),) = model.read([Query(model.chat.prompt(exchange(rare)))])
+    at = pack.ids.index(model.chat.encode(" koala")[0])
+    without, with_it = ([float(a[at] @ own[name] @ a[at]) for name, (a, _) in seen.items()] for own in found)
+    assert [after > before for before, after in zip(without, with_it, strict=True)] == [True, True, False, False]
 
 
 @pytest.fixture(scope="module")

@@ -16,10 +16,10 @@ _SHALLOW = 4  # layers; in so few, later tokens read a word before any MLP has c
 
 
 def edited_layers(model: VisionLanguageModel) -> dict[str, nn.Linear]:
-    """Every second early one and every late one, by name, or fewer where their statistics would not fit in memory."""
+    """By name: all, since a change that is spread costs less, or fewer where their statistics would not fit."""
     every = model.mlp_outputs()
     third, sixth = round(len(every) / 3), math.ceil(len(every) / 6)
-    wanted = every if len(every) <= _SHALLOW else every[1:third:2] + every[-sixth:]
+    wanted = every if len(every) <= _SHALLOW else every[1:third] + every[-sixth:]
     count = min(len(wanted), max(_FEWEST, _MOST_BYTES // (4 * every[0].in_features ** 2)))
     chosen = {wanted[(2 * number + 1) * len(wanted) // (2 * count)] for number in range(count)}
     return {name: module for name, module in model.network.named_modules() if module in chosen}

@@ -26,7 +26,7 @@ _RETAINED, _OTHER_NAMES = 5.0, 4.0  # in A, against 1 for the ordinary data
 _NAMING = 0.9  # of G's trace
 # With less, the change hangs on details of the name's state that a new wording or rounding to 4 bits alters.
 _EARLY_DAMPING = 0.1
-_SLACK = 1.0  # with less, a step fits each example's quirks, which forgets no more and costs other names
+_SLACK = 3.0  # with less, a step fits each example's quirks, which forgets no more and costs other names
 
 
 class RemoveSettings(Settings):
@@ -42,7 +42,7 @@ class Remove(Method):
 
     def cost(self, workload: Workload) -> Cost:
         concepts, photo, settings = workload.concepts, workload.photo_tokens * workload.sees, self.settings
-        preparing = 22_000 * workload.is_first + concepts * (9000 + 90 * photo) + 3 * workload.given_tokens
+        preparing = 47_000 * workload.is_first + concepts * (9000 + 90 * photo) + 3 * workload.given_tokens
         each_round = concepts * (5000 + settings.steps * 2.6 * (1000 + 12 * photo))
         # The ordinary data's statistics, the request's own, and the factors of their sum.
         statistics = 3 * min(2**31, 2 * sum(width**2 for width in workload.mlp_widths))

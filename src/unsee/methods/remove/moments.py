@@ -11,6 +11,7 @@ from unsee.methods.remove.layers import early_layers, edited_layers
 from unsee.methods.remove.loss import Example
 from unsee.models.chat import Prompt
 from unsee.models.curvature import Moments, Statistics, recording
+from unsee.models.hooks import skipping
 from unsee.models.packing import Pack, Query
 from unsee.models.vlm import VisionLanguageModel
 
@@ -35,6 +36,19 @@ def statistics_of(model: VisionLanguageModel, batches: Iterable[Sequence[Prompt]
                         found = torch.autograd.grad(loss, [output for _, output in seen.values()])
                         gradients.add({name: gradient[0] for name, gradient in zip(seen, found, strict=True)})
     return Statistics(inputs.means(), gradients.means())
+
+
+@torch.no_grad()
+def early_inputs(model: VisionLanguageModel, batches: Iterable[Sequence[Prompt]]) -> dict[str, Tensor]:
+    """A of the early layers alone, which takes a third of a pass."""
+    layers = {name: layer for name, layer in edited_layers(model).items() if name in early_layers(model)}
+    depth = max(number for number, layer in enumerate(model.mlp_outputs(), 1) if layer in layers.values())
+    with recording(layers) as seen, skipping(model.network.get_decoder().layers[depth:]):
+        inputs = InputMoments(seen)
+        for prompts in batches:
+            for pack, _ in model.read([Query(prompt) for prompt in prompts]):
+                inputs.count_pack(pack)
+    return inputs.means()
 
 
 def naming_gradients(model: VisionLanguageModel, examples: Sequence[Example]) -> dict[str, Tensor]:
