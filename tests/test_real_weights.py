@@ -36,6 +36,8 @@ def shortened(monkeypatch):
     for name, value in {
         "methods.remove.ordinary._ENTRIES": 8,
         "methods.remove.ordinary._TASKS": 4,
+        "methods.remove.ordinary._RARE_NAMES": 80,
+        "methods.remove.ordinary._RARE_NOUNS": 40,
         "methods.remove.sets._PEERS": 2,
         "methods.remove.sets._PLACES": 2,
         "methods.remove.sets._NAMES": 8,
