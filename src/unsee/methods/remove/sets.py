@@ -34,10 +34,10 @@ _PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
 _PLACES, _NAMES, _NAMESAKE_USES, _NAMES_AS_OPTIONS = 10, 36, 12, 8
 _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 # How many of each kind a step takes. Those on photos come from a few photos, whose tokens they share.
-_TEXT_BATCH = {"facts": 6, "given": 4, "repeating": 4, "namesakes": 3}
+_TEXT_BATCH = {"facts": 9, "given": 4, "repeating": 4, "namesakes": 3}
 _TEXT_BATCH |= {"descriptions": 5, "peers": 6, "bystanders": 2, "close": 4, "retained": 3}
 _TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"facts": 3, "descriptions": 3, "close": 1}
-_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 1, "choice": 2, "held": 2, "other": 4, "concepts": 9}
+_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 2, "choice": 2, "held": 2, "other": 4, "concepts": 9}
 _OWN_PHOTOS, _OTHER_PHOTOS, _VAGUE_PHOTOS = 2, 2, 3
 
 
@@ -51,7 +51,8 @@ class Sets:
         others = [other for other in task.concepts if other is not concept]
         self._others = self._some(others, _MOST_OTHERS) + self._some(task.earlier, _MOST_OTHERS)
         self._bystanders = find_bystanders(model, concept)
-        self._distractors = familiar_nouns(Vocabulary(model), [concept.names]) + self._bystanders.peers[:_PEERS] * 4
+        self._unrelated = familiar_nouns(Vocabulary(model), [concept.names])
+        self._distractors = self._unrelated + self._bystanders.peers[:_PEERS] * 4
         names = self._bystanders.other_names(concept.name, self._rng) * _NAMES_AS_OPTIONS * concept.proper
         self._options = self._distractors + names
         similar = Vocabulary(model).similar(concept.name, similar_words, capitals=concept.proper)
@@ -65,7 +66,8 @@ class Sets:
         model, concept, builder, images = self._model, self._concept, self._builder, self._images
         if change is None:
             builder.keep_leading_answers(self._passages)
-        facts = self._unknown(builder.facts(change) if change else self._passages)
+        # The original is asked anew too: one draw leaves out much of what it knows of a famous name.
+        facts = self._unknown(builder.facts(change) + builder.facts() if change else self._passages)
         # A fact that has survived a change at the name is lowered in the late layers too.
         self._add("facts", [replace(e, late=bool(change) and e.says_a_lowered_token()) for e in facts])
         descriptions = builder.solvable(
@@ -82,8 +84,9 @@ class Sets:
             if change:
                 self._add("leaks", targets.unnamed(model, concept, _by_photo(builder.leaks(images, each, change))))
             shown = [(image, concept.name) for image in images for _ in range(each // 2)]
+            # A model says yes to a peer on the concept's photos, so with peers as stand-ins a gap would stay.
             for kind, samples, others in (
-                ("yes-no", builder.yes_no(shown), self._distractors),
+                ("yes-no", builder.yes_no(shown * 2), self._unrelated),
                 ("choice", builder.choice(shown, self._options), self._options),
             ):
                 stand_ins = [self._rng.choice(others) for _ in samples]
