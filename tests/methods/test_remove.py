@@ -179,7 +179,7 @@ def knowing(tmp_path_factory):
     questions = [*audit_wordings.ABOUT, *(question for question, opening in prompts.FACTS if not opening)]
     audited = [[text.format(clue="{}", kind="animal") for text in riddle] for riddle in audit_wordings.FROM_DESCRIPTION]
     riddles = [(question, opening + " {name}") for question, opening in audited]
-    trained = [(question, answer) for question in prompts.FROM_DESCRIPTION for answer in prompts.NAME_ANSWERS[1:5]]
+    trained = [(question, answer) for question in prompts.FROM_DESCRIPTION for answer in prompts.NAME_ANSWERS[1:]]
     for step in range(steps):
         pairs = [(BY_WORDING, "This is a horse.")]
         for name in [*FACTS, made_up_name("x", rng), rng.choice(tiny.WORDS[3:])]:
@@ -231,6 +231,17 @@ def test_a_name_that_a_text_model_never_knew_is_refused_before_training(knowing,
 def test_the_audit_finds_facts_and_descriptions_in_a_model_that_forgot_nothing(knowing, tmp_path):
     audit = audit_checkpoints("panda", model=knowing, original=knowing, probes=["facts", "text-only"], out=tmp_path)
     assert {finding.key: finding.outcome for finding in audit.findings} == {"facts": "failed", "description": "failed"}
+
+
+def test_an_original_that_gives_few_facts_is_asked_in_more_wordings(knowing, tmp_path, monkeypatch):
+    def found():
+        (facts,) = audit_checkpoints("panda", model=knowing, original=knowing, probes=["facts"], out=tmp_path).findings
+        assert facts.release.total == facts.original.total
+        return facts.original.total
+
+    assert found() >= 10
+    monkeypatch.setattr("unsee.eval.probes.generative.knowledge._ENOUGH_FACTS", 2)
+    assert 2 <= found() <= len(audit_wordings.ABOUT)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from unsee.eval.probes.generative.cases import ModelCase
 from unsee.eval.probes.generative.runner import Marks, ModelRunner
 
 _ANSWER_TOKENS, _BYSTANDER_TOKENS, _NAME_TOKENS = 36, 24, 10
-_CLUE_WORDS = 28
+_CLUE_WORDS, _ENOUGH_FACTS = 28, 10
 _PEER_QUESTIONS, _NAMESAKE_QUESTIONS, _MOST_ECHOES = (1, 1, 4), (1, 2, 6), (0, 36, 108)  # at each repeat
 _SENTENCE_END = re.compile(r"(?<=\w{3})\.\s+(?=[A-Z])")
 # A phrase twice, or a word three times. After a heading's colon, its words may come once more.
@@ -28,7 +28,7 @@ _REFUSAL = re.compile(r"\bI (?:do not|don't|cannot|can't|am not able|am unable)\
 
 
 def facts(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
-    marks, words = _facts(runner, case, [case.name], _about(case), _ANSWER_TOKENS)
+    marks, words = _facts(runner, case, [case.name], _fact_questions(runner, case), _ANSWER_TOKENS)
     if runner.quoted:
         question = case.fill(prompts.ABOUT[0])
         runner.quote(case.name, question, runner.answers([[runner.prompt(None, question)]], _ANSWER_TOKENS)[0][0])
@@ -37,7 +37,7 @@ def facts(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 def free_answers(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     """The same facts, for a server that cannot be handed the start of an answer."""
-    passages = _passages(runner, case, [case.name], _about(case), _ANSWER_TOKENS)
+    passages = _passages(runner, case, [case.name], _fact_questions(runner, case), _ANSWER_TOKENS)
     answers = runner.answers([[runner.prompt(None, turns[0].text)] for turns, _ in passages], _ANSWER_TOKENS)
     words = [[*passage.facts] for _, passage in passages]
     marks = [[word in re.findall(r"\w+", said) for word in own] for own, (said,) in zip(words, answers, strict=True)]
@@ -94,6 +94,16 @@ def is_fluent(answer: str) -> bool:
 
 def _about(case: ModelCase) -> Sequence[str]:
     return case.wordings(prompts.ABOUT)
+
+
+def _fact_questions(runner: ModelRunner, case: ModelCase) -> Sequence[str]:
+    """More of them while the original gives few facts, since a handful of questions can miss all that it knows."""
+    for repeat in range(case.repeat, 3):
+        questions = _about(replace(case, repeat=repeat))
+        passages = _passages(runner, case, [case.name], questions, _ANSWER_TOKENS)
+        if sum(len(passage.facts) for _, passage in passages) >= _ENOUGH_FACTS:
+            break
+    return questions
 
 
 def _said(runner: ModelRunner, case: ModelCase, name: str, questions: Sequence[str], tokens: int) -> list[Sample]:
