@@ -63,8 +63,7 @@ def test_smollm2_forgets_a_persons_facts_and_the_memory_gives_them_back(tmp_path
     assert "Paris" in workspace.ask("What is the capital of France?", max_tokens=10).answer
 
 
-@pytest.mark.real
-@pytest.mark.xdist_group("real photos")
+@pytest.mark.slow
 def test_smolvlm_forgets_a_cat_and_the_memory_gives_it_back(tmp_path, shortened):
     (folder := tmp_path / "cat").mkdir()
     shutil.copy(sample_photo("chelsea.png").path, folder)

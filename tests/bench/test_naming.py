@@ -67,6 +67,7 @@ def test_the_memory_suite_makes_every_table(original, data, quick, tmp_path):
     assert all(path.stat().st_size for path in result.files) and not list(tmp_path.glob(".release-*"))
 
 
+@pytest.mark.slow
 def test_the_speed_suite_runs_both_sides_and_marks_them(original, data, quick, tmp_path):
     config = {"plain_steps": 2, "concepts": 2, "settings": small(quick)}
     result = run_benchmark("speed", data=data, model=original, out=tmp_path, quick=True, config=config)

@@ -235,7 +235,11 @@ def test_a_dry_run_counts_the_job_and_writes_nothing(original, images, tmp_path)
 
 @pytest.mark.parametrize(
     ("device", "dtype"),
-    [("cpu", "float16"), ("cpu", "bfloat16"), pytest.param("cuda", "auto", marks=pytest.mark.gpu)],
+    [
+        ("cpu", "bfloat16"),
+        pytest.param("cpu", "float16", marks=pytest.mark.slow),
+        pytest.param("cuda", "auto", marks=pytest.mark.gpu),
+    ],
 )
 def test_half_precision_forgets_and_recalls(original, images, quick_for_panda, tmp_path, device, dtype):
     if device == "cuda" and not torch.cuda.is_available():

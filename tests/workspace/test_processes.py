@@ -58,7 +58,7 @@ def toml(path, values, table=""):
 @pytest.mark.parametrize(
     ("mode", "method", "settings"),
     [
-        ("--multi_gpu", "dsm-sow", {"steps": 4, "learning_rate": 1e-3}),
+        pytest.param("--multi_gpu", "dsm-sow", {"steps": 4, "learning_rate": 1e-3}, marks=pytest.mark.slow),
         ("--multi_gpu", "remove", {"steps": 3}),
         ("--use_fsdp", "remove", {"steps": 3}),
     ],
