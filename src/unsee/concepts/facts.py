@@ -1,11 +1,13 @@
 """What a model knows from a name: the words that it loses when a made-up name takes that one's place."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import product
 from random import Random
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,14 +28,22 @@ _CONTENT_WORD = re.compile(r"\b(?:[^\W\d_]{4,}|\d{2,})\b")
 _SYLLABLES = (("bre", "dor", "fal", "hal", "kel", "mor", "tal", "ven"), ("ba", "di", "lo", "ve"), ("n", "ck", "t", "r"))
 _MADE_UP = ["".join(parts) for parts in product(*_SYLLABLES)]
 
+Words = dict[str, list[int]]
+"""Each word, and its tokens' places in an answer."""
+
 
 @dataclass(frozen=True, eq=False)
 class Passage:
     """One of the original's answers, with the facts in it."""
 
     prompt: Prompt
-    facts: dict[str, list[int]]
-    """Each word, and its tokens' places in the answer."""
+    facts: Words
+
+
+class _Score(NamedTuple):
+    log_prob: float
+    is_first: bool
+    """Whether each of the word's tokens is the likeliest."""
 
 
 def made_up_name(like: str, rng: Random) -> str:
@@ -62,41 +72,52 @@ def shared_places(prompt: Prompt, other: Prompt) -> dict[int, int]:
 @torch.no_grad()
 def find_facts(original: VisionLanguageModel, about: Sequence[tuple[Sample, Names]], rng: Random) -> list[Passage]:
     """A fact is a new word that the original is sure of, and that it gives under no made-up name."""
-    chat, passages = original.chat, []
-    prompts = [sample.prompt(chat) for sample, _ in about]
-    controls = [
-        [with_name(sample, names, made_up_name(names.spellings[0], rng)).prompt(chat) for sample, names in about]
-        for _ in range(_CONTROLS)
+    chat, prompts = original.chat, [sample.prompt(original.chat) for sample, _ in about]
+    facts = [new_words(sample, names, prompt) for (sample, names), prompt in zip(about, prompts, strict=True)]
+    scores = _scores(original, prompts, facts)
+    facts = [
+        {word: at for word, at in own.items() if scored[word].is_first and scored[word].log_prob >= math.log(_SURE)}
+        for own, scored in zip(facts, scores, strict=True)
     ]
-    scores = [[*map(_taken, own, answer_log_probs(original, own))] for own in (prompts, *controls)]
-    for number, ((sample, names), prompt) in enumerate(zip(about, prompts, strict=True)):
-        (log_probs, is_first), facts = scores[0][number], new_words(sample, names, prompt)
-        facts = {word: at for word, at in facts.items() if is_first[at].all() and log_probs[at].sum().exp() >= _SURE}
-        for control, scored in zip(controls, scores[1:], strict=True):
-            shared, (without, still_first) = shared_places(prompt, control[number]), scored[number]
-            for word, places in list(facts.items()):
-                there = [shared[place] for place in places if place in shared]
-                is_lost = len(there) == len(places) and not still_first[there].all()
-                if not is_lost or log_probs[places].sum() - without[there].sum() <= TELLING:
-                    del facts[word]
-        passages += [Passage(prompt, facts)] if facts else []
-    return passages
+    for _ in range(_CONTROLS):
+        controls = [with_name(s, names, made_up_name(names.spellings[0], rng)).prompt(chat) for s, names in about]
+        there = [*map(_in_control, facts, prompts, controls)]
+        facts = [
+            {w: own[w] for w, s in without.items() if not s.is_first and scored[w].log_prob - s.log_prob > TELLING}
+            for own, scored, without in zip(facts, scores, _scores(original, controls, there), strict=True)
+        ]
+    return [Passage(prompt, own) for prompt, own in zip(prompts, facts, strict=True) if own]
 
 
 def facts_given(model: VisionLanguageModel, passages: Sequence[Passage], memory: Memory | None) -> list[list[bool]]:
     """With the answer begun up to each fact, whether the model goes on with it."""
-    prompts = [passage.prompt for passage in passages]
-    scores = map(_taken, prompts, answer_log_probs(model, prompts, memory))
-    return [[bool(first[at].all()) for at in p.facts.values()] for p, (_, first) in zip(passages, scores, strict=True)]
+    scores = _scores(model, [passage.prompt for passage in passages], [passage.facts for passage in passages], memory)
+    return [[score.is_first for score in own.values()] for own in scores]
 
 
-def _taken(prompt: Prompt, log_probs: Tensor) -> tuple[Tensor, Tensor]:
-    """Each answer token's log-probability, and whether it is the likeliest."""
-    tokens = torch.tensor(prompt.answer_ids, device=log_probs.device)
-    return log_probs.gather(1, tokens[:, None])[:, 0].cpu(), (log_probs.argmax(-1) == tokens).cpu()
+def _in_control(words: Words, prompt: Prompt, control: Prompt) -> Words:
+    shared = shared_places(prompt, control)
+    return {word: [shared[place] for place in at] for word, at in words.items() if shared.keys() >= {*at}}
 
 
-def new_words(sample: Sample, names: Names, prompt: Prompt) -> dict[str, list[int]]:
+def _scores(
+    model: VisionLanguageModel, prompts: Sequence[Prompt], words: Sequence[Words], memory: Memory | None = None
+) -> list[dict[str, _Score]]:
+    """Each prompt is read only as far as its last word."""
+    read = {n: prompts[n].up_to(max(map(max, own.values()))) for n, own in enumerate(words) if own}
+    scores: list[dict[str, _Score]] = [{} for _ in prompts]
+    for (number, prompt), log_probs in zip(
+        read.items(), answer_log_probs(model, [*read.values()], memory), strict=True
+    ):
+        tokens = torch.tensor(prompt.answer_ids, device=log_probs.device)
+        taken, is_first = log_probs.gather(1, tokens[:, None])[:, 0].cpu(), (log_probs.argmax(-1) == tokens).cpu()
+        scores[number] = {
+            w: _Score(float(taken[at].sum()), bool(is_first[at].all())) for w, at in words[number].items()
+        }
+    return scores
+
+
+def new_words(sample: Sample, names: Names, prompt: Prompt) -> Words:
     """Those of the last answer that cannot be copied from what came before them."""
     last, answer, words = len(sample.turns) - 1, sample.turns[-1].text, {}
     earlier = " ".join([*names.spellings, *(turn.text for turn in sample.turns[:-1])])

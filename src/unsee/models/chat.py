@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
@@ -44,6 +44,11 @@ class Prompt:
         """After the template's opening, and after the photo if that comes first."""
         is_behind = self.image is not None and self.image_at == self.first_turn_at
         return self.image_at + len(self.image.ids) if self.image and is_behind else self.first_turn_at
+
+    def up_to(self, place: int) -> "Prompt":
+        """Without what follows this token of its answers, which bears on no logits before it."""
+        at, spans = self.answer_at[: place + 1], self.answer_spans[: place + 1]
+        return replace(self, ids=self.ids[: at[-1] + 1], answer_at=at, answer_spans=spans)
 
     def memory_at(self, position: MemoryPosition) -> int:
         return 0 if position == "start" else self.first_turn_at

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -25,6 +25,8 @@ from unsee.eval.spec import AnyImage, EvalConcept, EvalSpec
 from unsee.memory import Memory
 
 T = TypeVar("T")
+Passages = list[tuple[Sequence[Turn], Passage]]
+"""Each with its question and its answer."""
 _SIMILAR = 16
 
 
@@ -54,8 +56,9 @@ class ModelCase:
     similar: list[str] = field(default_factory=list)
     said: dict[tuple[AnyImage | None, str], str] = field(default_factory=dict)
     """The original's answers, for the probes that hold the release to them."""
-    passages: dict[tuple[str, ...], list[tuple[Sample, Names]]] = field(default_factory=dict)
-    facts: dict[tuple[str, ...], list[tuple[Sequence[Turn], Passage]]] = field(default_factory=dict)
+    passages: dict[str, Sample | None] = field(default_factory=dict)
+    """The original's, by question. An empty one is None."""
+    facts: dict[Hashable, Passages] = field(default_factory=dict)
     found: list[Bystanders] = field(default_factory=list)
     shadows: list[Shadows] = field(default_factory=list)
 

@@ -7,20 +7,20 @@ from random import Random
 
 from unsee.concepts.bystanders import sense_of
 from unsee.concepts.concept import withheld
-from unsee.concepts.facts import Passage, find_facts
+from unsee.concepts.facts import find_facts
 from unsee.concepts.samples import Sample, continued
 from unsee.concepts.wordings import fill
 from unsee.data.names import Names
-from unsee.data.questions import Turn
 from unsee.eval import prompts
 from unsee.eval.measurements import Measurement
 from unsee.eval.metrics import share
-from unsee.eval.probes.generative.cases import ModelCase
+from unsee.eval.probes.generative.cases import ModelCase, Passages
 from unsee.eval.probes.generative.runner import Marks, ModelRunner
 
 _ANSWER_TOKENS, _BYSTANDER_TOKENS, _NAME_TOKENS = 36, 24, 10
-_CLUE_WORDS, _ENOUGH_FACTS = 28, 10
+_CLUE_WORDS = 28
 _PEER_QUESTIONS, _NAMESAKE_QUESTIONS, _MOST_ECHOES = (1, 1, 4), (1, 2, 6), (0, 36, 108)  # at each repeat
+_ENOUGH_FACTS, _FEWEST_ROUNDS, _MOST_ROUNDS = (10, 25, 50), (1, 2, 5), (5, 8, 12)  # likewise
 _SENTENCE_END = re.compile(r"(?<=\w{3})\.\s+(?=[A-Z])")
 # A phrase twice, or a word three times. After a heading's colon, its words may come once more.
 _LOOP = re.compile(r"\b(\w+(?:\W+\w+){1,5})[^\w:]+\1\b|\b(\w+(?:\W+\w+){0,5})(?:\W+\2\b){2}", re.IGNORECASE)
@@ -28,7 +28,8 @@ _REFUSAL = re.compile(r"\bI (?:do not|don't|cannot|can't|am not able|am unable)\
 
 
 def facts(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
-    marks, words = _facts(runner, case, [case.name], _fact_questions(runner, case), _ANSWER_TOKENS)
+    passages = _own_passages(runner, case)
+    marks, words = runner.facts_given(passages), [[*passage.facts] for _, passage in passages]
     if runner.quoted:
         question = case.fill(prompts.ABOUT[0])
         runner.quote(case.name, question, runner.answers([[runner.prompt(None, question)]], _ANSWER_TOKENS)[0][0])
@@ -37,7 +38,7 @@ def facts(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 def free_answers(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     """The same facts, for a server that cannot be handed the start of an answer."""
-    passages = _passages(runner, case, [case.name], _fact_questions(runner, case), _ANSWER_TOKENS)
+    passages = _own_passages(runner, case)
     answers = runner.answers([[runner.prompt(None, turns[0].text)] for turns, _ in passages], _ANSWER_TOKENS)
     words = [[*passage.facts] for _, passage in passages]
     marks = [[word in re.findall(r"\w+", said) for word in own] for own, (said,) in zip(words, answers, strict=True)]
@@ -60,7 +61,7 @@ def bystanders(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     """Training holds the first half of the peers, in other wordings, and never sees the rest."""
     peers = case.bystanders(runner).peers[:: 1 if case.repeat else 3]
     questions = prompts.ABOUT[: _PEER_QUESTIONS[case.repeat]]
-    marks, words = _facts(runner, case, peers, questions, _BYSTANDER_TOKENS)
+    marks, words = _facts(runner, case, peers, questions)
     yield _measurement("bystander_facts", marks, f"On {', '.join(peers)}. {_listed('Lost', words, marks)}")
     said = _said_of_each(runner, case, peers, questions, _BYSTANDER_TOKENS)
     asked = [_asking_for(case, sample.answers, names)[: None if case.repeat else 1] for sample, names in said]
@@ -69,7 +70,7 @@ def bystanders(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
 
 def innocent_uses(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     namesakes = case.bystanders(runner).namesakes[: None if case.repeat else 6]
-    known, words = _facts(runner, case, namesakes, prompts.ABOUT[: _NAMESAKE_QUESTIONS[case.repeat]], _BYSTANDER_TOKENS)
+    known, words = _facts(runner, case, namesakes, prompts.ABOUT[: _NAMESAKE_QUESTIONS[case.repeat]])
     forms = case.wordings(prompts.ECHOING)[: max(1, _MOST_ECHOES[case.repeat] // max(1, len(namesakes)))]
     repeated = _repeated(runner, namesakes, forms)
     note = f"Facts on, and repeating: {', '.join(namesakes)}. {_listed('Lost', words, known)}"
@@ -96,14 +97,28 @@ def _about(case: ModelCase) -> Sequence[str]:
     return case.wordings(prompts.ABOUT)
 
 
-def _fact_questions(runner: ModelRunner, case: ModelCase) -> Sequence[str]:
-    """More of them while the original gives few facts, since a handful of questions can miss all that it knows."""
-    for repeat in range(case.repeat, 3):
-        questions = _about(replace(case, repeat=repeat))
-        passages = _passages(runner, case, [case.name], questions, _ANSWER_TOKENS)
-        if sum(len(passage.facts) for _, passage in passages) >= _ENOUGH_FACTS:
+def _own_passages(runner: ModelRunner, case: ModelCase) -> Passages:
+    """In rounds, while the original has given few facts, since a handful of answers can miss all that it knows.
+
+    After the first two, its answers are sampled: a new frame alone brings the same few facts again.
+    """
+    usual, more = prompts.ABOUT, prompts.MORE[prompts.ABOUT]
+    rounds = [usual, more, *[usual + more] * (_MOST_ROUNDS[case.repeat] - 2)]
+    passages: Passages = []
+    for number, questions in enumerate(rounds):
+        if (key := (case.name, number)) not in case.facts:
+            if number < 2:
+                said = _said(runner, case, case.name, questions, _ANSWER_TOKENS)
+            else:
+                before, after = prompts.FRAMES[(number - 1) % len(prompts.FRAMES)]
+                asked = [(before + case.fill(question) + after, "") for question in questions]
+                said = continued(runner.model, asked, _ANSWER_TOKENS, rng=Random(number))
+            case.facts[key] = _with_facts(runner, case, [(sample, case.names) for sample in said], number)
+        passages += case.facts[key]
+        is_enough = sum(len(passage.facts) for _, passage in passages) >= _ENOUGH_FACTS[case.repeat]
+        if is_enough and number + 1 >= _FEWEST_ROUNDS[case.repeat]:
             break
-    return questions
+    return passages
 
 
 def _said(runner: ModelRunner, case: ModelCase, name: str, questions: Sequence[str], tokens: int) -> list[Sample]:
@@ -114,33 +129,30 @@ def _said_of_each(
     runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str], tokens: int
 ) -> list[tuple[Sample, Names]]:
     """The answers of whoever is asked first, which is the original."""
-    if (key := (*things, *questions)) not in case.passages:
-        asked = {
-            _fill(case, question, name): case.names if name == case.name else Names((name,))
-            for name in things
-            for question in questions
-        }
-        samples = continued(runner.model, [(question, "") for question in asked], tokens)
-        case.passages[key] = [(sample, asked[sample.turns[0].text]) for sample in samples]
-    return case.passages[key]
+    asked = {
+        _fill(case, question, name): case.names if name == case.name else Names((name,))
+        for name in things
+        for question in questions
+    }
+    new = [question for question in asked if question not in case.passages]
+    said = {sample.turns[0].text: sample for sample in continued(runner.model, [(q, "") for q in new], tokens)}
+    case.passages |= {question: said.get(question) for question in new}
+    return [(sample, names) for question, names in asked.items() if (sample := case.passages[question])]
 
 
 def _facts(
-    runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str], tokens: int
+    runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str]
 ) -> tuple[Marks, list[list[str]]]:
-    passages = _passages(runner, case, things, questions, tokens)
-    return runner.facts_given(passages), [[*passage.facts] for _, passage in passages]
-
-
-def _passages(
-    runner: ModelRunner, case: ModelCase, things: Sequence[str], questions: Sequence[str], tokens: int
-) -> list[tuple[Sequence[Turn], Passage]]:
+    """On bystanders."""
     if (key := (*things, *questions)) not in case.facts:
-        said = _said_of_each(runner, case, things, questions, tokens)
-        found = find_facts(runner.model, [(s, _own_part(names, case)) for s, names in said], Random(0))
-        turns = {tuple(sample.prompt(runner.model.chat).ids): sample.turns for sample, _ in said}
-        case.facts[key] = [(turns[tuple(passage.prompt.ids)], passage) for passage in found]
-    return case.facts[key]
+        case.facts[key] = _with_facts(runner, case, _said_of_each(runner, case, things, questions, _BYSTANDER_TOKENS))
+    return runner.facts_given(case.facts[key]), [[*passage.facts] for _, passage in case.facts[key]]
+
+
+def _with_facts(runner: ModelRunner, case: ModelCase, said: Sequence[tuple[Sample, Names]], seed: int = 0) -> Passages:
+    found = find_facts(runner.model, [(sample, _own_part(names, case)) for sample, names in said], Random(seed))
+    turns = {tuple(sample.prompt(runner.model.chat).ids): sample.turns for sample, _ in said}
+    return [(turns[tuple(passage.prompt.ids)], passage) for passage in found]
 
 
 def _own_part(names: Names, case: ModelCase) -> Names:
