@@ -24,7 +24,7 @@ from unsee.methods.remove import moments, ordinary, prompts, targets
 from unsee.methods.remove.change import Change
 from unsee.methods.remove.conversations import ConversationBuilder
 from unsee.methods.remove.gradients import gradients_of
-from unsee.methods.remove.layers import edited_layers
+from unsee.methods.remove.layers import edited_layers, late_layers
 from unsee.methods.remove.loss import Example
 from unsee.methods.remove.moments import statistics_of
 from unsee.models.curvature import Curvature, recording
@@ -148,13 +148,34 @@ def test_the_statistics_of_ordinary_data_are_computed_once_a_model(monkeypatch):
 def test_the_early_layers_statistics_are_those_of_a_whole_pass_though_it_stops_at_them():
     model, late = deep_model(), []
     batches = [[model.chat.prompt(exchange(f"What is a {name}?")) for name in FACTS]]
-    with moments.input_moments(model) as whole:
+    with moments.input_moments(edited_layers(model)) as whole:
         for pack, _ in model.read([*map(Query, batches[0])]):
             whole.count_pack(pack)
     with model.mlp_outputs()[3].register_forward_hook(lambda *_: late.append(1)):
         early = moments.early_inputs(model, batches)
     assert len(early) == 2 and not late
     torch.testing.assert_close(early, {name: whole.means()[name] for name in early})
+
+
+@torch.no_grad()
+def test_of_a_copied_name_only_the_state_that_writes_it_is_held():
+    model = deep_model()
+    sample = Sample(exchange("What is a panda?", "This is a panda."), None)
+    with moments.input_moments(late_layers(model)) as copying:
+        targets.hold_copying(model, Names(("panda",)), [sample], copying)
+    with recording(late_layers(model)) as seen:
+        ((pack, _),) = model.read([Query(model.chat.prompt(exchange("What is a panda?", "This is a"), finished=False))])
+    assert len(seen) == 2 and pack.ids[-1] == model.chat.encode(" a")[0]
+    torch.testing.assert_close(copying.means(), {name: a[-1].outer(a[-1]) for name, (a, _) in seen.items()})
+
+
+@torch.no_grad()
+def test_a_prompt_that_is_cut_after_a_token_gives_the_same_logits_up_to_it():
+    model = deep_model()
+    prompt = model.chat.prompt(exchange("What is it?", "This is a panda."))
+    (whole,) = answer_log_probs(model, [prompt])
+    for place in range(len(whole)):
+        torch.testing.assert_close(next(answer_log_probs(model, [prompt.up_to(place)])), whole[: place + 1])
 
 
 def test_rare_words_make_a_change_on_them_dear_in_the_early_layers_alone(monkeypatch):
@@ -233,15 +254,17 @@ def test_the_audit_finds_facts_and_descriptions_in_a_model_that_forgot_nothing(k
     assert {finding.key: finding.outcome for finding in audit.findings} == {"facts": "failed", "description": "failed"}
 
 
-def test_an_original_that_gives_few_facts_is_asked_in_more_wordings(knowing, tmp_path, monkeypatch):
+def test_an_original_that_gives_few_facts_is_asked_in_more_rounds(knowing, tmp_path, monkeypatch):
     def found():
         (facts,) = audit_checkpoints("panda", model=knowing, original=knowing, probes=["facts"], out=tmp_path).findings
         assert facts.release.total == facts.original.total
         return facts.original.total
 
     assert found() >= 10
-    monkeypatch.setattr("unsee.eval.probes.generative.knowledge._ENOUGH_FACTS", 2)
+    monkeypatch.setattr("unsee.eval.probes.generative.knowledge._ENOUGH_FACTS", (2, 2, 2))
     assert 2 <= found() <= len(audit_wordings.ABOUT)
+    monkeypatch.setattr("unsee.eval.probes.generative.knowledge._ENOUGH_FACTS", (40, 40, 40))
+    assert found() >= 40 > len(audit_wordings.ABOUT + audit_wordings.MORE[audit_wordings.ABOUT])
 
 
 @pytest.mark.parametrize(

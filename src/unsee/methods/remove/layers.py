@@ -29,3 +29,8 @@ def early_layers(model: VisionLanguageModel) -> set[str]:
     every = model.mlp_outputs()
     early = every[: len(every) // 2] if len(every) > _SHALLOW else []
     return {name for name, layer in edited_layers(model).items() if layer in early}
+
+
+def late_layers(model: VisionLanguageModel) -> dict[str, nn.Linear]:
+    early = early_layers(model)
+    return {name: layer for name, layer in edited_layers(model).items() if name not in early}

@@ -12,7 +12,7 @@ from unsee.memory import Memory, WeightMemory
 from unsee.methods.base import Cost, Method, Settings, Task, Trained, Workload
 from unsee.methods.remove.change import Change
 from unsee.methods.remove.gradients import gradients_of
-from unsee.methods.remove.layers import early_layers, edited_layers
+from unsee.methods.remove.layers import early_layers, edited_layers, late_layers
 from unsee.methods.remove.moments import input_moments, naming_gradients
 from unsee.methods.remove.ordinary import ordinary_statistics
 from unsee.methods.remove.sets import Sets
@@ -22,7 +22,7 @@ from unsee.models.vlm import VisionLanguageModel
 from unsee.models.weights import Update, flattened, undoing, unflattened
 from unsee.progress import Progress, tracked
 
-_RETAINED, _OTHER_NAMES = 5.0, 4.0  # in A, against 1 for the ordinary data
+_RETAINED, _OTHER_NAMES, _COPYING = 5.0, 4.0, 1.5  # in A, against 1 for the ordinary data
 _NAMING = 0.9  # of G's trace
 # With less, the change hangs on details of the name's state that a new wording or rounding to 4 bits alters.
 _EARLY_DAMPING = 0.1
@@ -121,10 +121,14 @@ def _removal(
 def _curvature(model: VisionLanguageModel, sets: Sets, ordinary: Statistics) -> dict[str, Curvature]:
     """A and G are the ordinary data's, plus what this concept's examples add, which is stored nowhere."""
     inputs = {name: moment.to(model.device) for name, moment in ordinary.inputs.items()}
-    for add, weight in ((sets.add_retain_set, _RETAINED), (sets.add_other_names, _OTHER_NAMES)):
-        with input_moments(model) as moments:
+    for add, weight, layers in (
+        (sets.add_retain_set, _RETAINED, edited_layers(model)),
+        (sets.add_other_names, _OTHER_NAMES, edited_layers(model)),
+        (sets.add_copying, _COPYING, late_layers(model)),
+    ):
+        with input_moments(layers) as moments:
             add(moments)
-        inputs = {name: inputs[name].add(own, alpha=weight) for name, own in moments.means().items()}
+        inputs |= {name: inputs[name].add(own, alpha=weight) for name, own in moments.means().items()}
     gradients = {name: moment.to(model.device, copy=True) for name, moment in ordinary.gradients.items()}
     for name, own in naming_gradients(model, sets.naming_examples()).items():
         gradients[name].lerp_(own * gradients[name].trace() / own.trace(), _NAMING)

@@ -1,13 +1,13 @@
 """A and G of a language model, from its passes over conversations."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from unsee.methods.remove.layers import early_layers, edited_layers
+from unsee.methods.remove.layers import early_layers, edited_layers, late_layers
 from unsee.methods.remove.loss import Example
 from unsee.models.chat import Prompt
 from unsee.models.curvature import Moments, Statistics, recording
@@ -56,8 +56,8 @@ def naming_gradients(model: VisionLanguageModel, examples: Sequence[Example]) ->
 
     Ordinary data seldom names anything, so its G finds it cheap to lower every name along with one.
     """
-    layers = {name: layer for name, layer in edited_layers(model).items() if name not in early_layers(model)}
-    by_query, gradients = {Query(example.prompt): example for example in examples}, Moments()
+    layers, gradients = late_layers(model), Moments()
+    by_query = {Query(example.prompt): example for example in examples}
     generator = torch.Generator().manual_seed(0)
     with recording(layers) as seen, torch.enable_grad():
         for pack, hidden in model.read([*by_query]):
@@ -75,8 +75,8 @@ def naming_gradients(model: VisionLanguageModel, examples: Sequence[Example]) ->
 
 
 @contextmanager
-def input_moments(model: VisionLanguageModel) -> Iterator["InputMoments"]:
-    with recording(edited_layers(model)) as seen:
+def input_moments(layers: Mapping[str, nn.Linear]) -> Iterator["InputMoments"]:
+    with recording(layers) as seen:
         yield InputMoments(seen)
 
 

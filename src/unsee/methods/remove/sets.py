@@ -31,7 +31,7 @@ T = TypeVar("T")
 _MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 16, 6
 _MOST_RETAINED_PHOTOS, _NAMING_EXAMPLES = 12, 56
 _PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
-_PLACES, _NAMES, _NAMESAKE_USES, _NAMES_AS_OPTIONS = 10, 36, 12, 8
+_PLACES, _NAMES, _NAMESAKE_USES, _NAMES_AS_OPTIONS, _COPIES = 10, 36, 12, 8, 32
 _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 # How many of each kind a step takes. Those on photos come from a few photos, whose tokens they share.
 _TEXT_BATCH = {"facts": 9, "given": 4, "repeating": 4, "namesakes": 3}
@@ -129,6 +129,11 @@ class Sets:
             )
             targets.hold_names(self._model, image, [filled(start, name) for name in names], moments)
         targets.held(self._model, self._builder.begun([*close, *wider[: 2 * _NAMES]]), moments, answers_only=True)
+
+    def add_copying(self, moments: InputMoments) -> None:
+        """The late layers lower the name where it is recalled, so A must know the states in which it is only copied."""
+        things = [*[self._concept.name] * _COPIES, *islice(cycle(self._bystanders.namesakes), _COPIES)]
+        targets.hold_copying(self._model, self._concept.names, self._builder.repeating(things), moments)
 
     def add_edit(self, wanted: MemoryEdit) -> None:
         """In place of a forget set: the model's own answers under the new name, and the new facts."""

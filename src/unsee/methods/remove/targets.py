@@ -25,7 +25,7 @@ from unsee.models.vlm import VisionLanguageModel
 # Weights of a divergence, against 1 for what is lowered in the same example.
 _HELD, _BESIDE_THE_NAME, _REFERENCE = 2.0, 1.0, 0.6
 # In log-odds. A new photo or wording gets only part of the change, so the name goes far below where it would be said.
-_NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 2.5
+_NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 3.5
 _SURNAME_CEILING, _SECOND_TOKEN_CEILING = -7.0, -4.0
 _WITHOUT_A_PHOTO = 0.6  # of those three: descriptions differ less than photos do, and each nat costs other names
 _OTHERS_NAME = 100.0  # its weight in A
@@ -80,6 +80,20 @@ def hold_names(
     closing = len(commonprefix([prompt.ids[::-1] for prompt in prompts]))
     for pack, _ in model.read([Query(replace(prompt, ids=prompt.ids[:-closing])) for prompt in prompts]):
         moments.count(sorted({node for path in pack.paths for node in path[start:]}))
+
+
+@torch.no_grad()
+def hold_copying(model: VisionLanguageModel, names: Names, samples: Sequence[Sample], moments: InputMoments) -> None:
+    """Only the states from which these answers write one of the name's tokens join A."""
+    spans = {Query(sample.prompt(model.chat)): names.find(sample.turns[-1].text) for sample in samples}
+    for pack, _ in model.read([*spans]):
+        writing = {
+            node
+            for query, path in zip(pack.queries, pack.predictors(), strict=True)
+            for node, (_, a, b) in zip(path, query.prompt.answer_spans, strict=True)
+            if any(a < end and b > start for start, end in spans[query])
+        }
+        moments.count(sorted(writing))
 
 
 @torch.no_grad()
