@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,13 +13,18 @@ from typer.testing import CliRunner
 
 from unsee import InputError, run_benchmark
 from unsee.bench.plans import TextPlan
-from unsee.bench.text import metrics
+from unsee.bench.queue.people import read_rwku
+from unsee.bench.run import Run
+from unsee.bench.text import metrics, rwku
 from unsee.bench.text.baselines import simnpo_loss
 from unsee.bench.text.tofu import QuestionAnswer, read_tofu
 from unsee.bench.text.training import prompts_of
 from unsee.cli import app
 from unsee.concepts.facts import made_up_name
+from unsee.models.device import choose_compute
 from unsee.models.packing import Query
+from unsee.models.source import locate
+from unsee.progress import silent
 
 SMALL = {"authors": 3, "rows": 6, "epochs": 40, "teaching_rate": 3e-3, "questions": 3, "answer_tokens": 12}
 SMALL |= {"rates": [1e-3], "unlearning_epochs": 24, "relearning_epochs": 1, "relearning_rates": [1e-3]}
@@ -79,6 +85,44 @@ def test_each_method_stands_between_the_original_and_the_retrained_model(tofu, t
     again = run_benchmark("text", methods="npo", progress=lambda stage, *_: stages.append(stage), **options)
     assert {stage.partition(":")[0] for stage in stages} == {"npo at 1e-09"} and "Teaching" not in " ".join(stages)
     assert again.rows[2] == methods[1] and again.rows[3]["forget_probability"] == original["forget_probability"]
+
+
+def test_rwku_counts_what_the_original_knew_of_the_requested_people_and_their_neighbours(tmp_path):
+    rows = [
+        ("Ada Quill", "subject", "What has Ada Quill?", "zebra"),
+        ("Ada Quill", "neighbour", "What has Bo Tarn?", "tiger"),
+        ("Cy Vole", "subject", "What has Cy Vole?", "camel"),
+        ("Cy Vole", "neighbour", "What has Di Wren?", "horse"),
+    ]
+    keys = ("subject", "about", "question", "answer")
+    (tmp_path / "probes.jsonl").write_text("\n".join(json.dumps(dict(zip(keys, row, strict=True))) for row in rows))
+    people = read_rwku(tmp_path, 1, 0)
+    assert [*people.requested] == ["Ada Quill"] and [fact.answer.spellings for fact in people.bystanders] == [
+        ("tiger",)
+    ]
+    assert read_rwku(tmp_path, 0, 0) is read_rwku(tmp_path / "elsewhere", 1, 0) is None
+    people, model = replace(people, sentences=["This is a horse."]), tiny.model("llama")
+
+    def measured(name):
+        (out := tmp_path / f"out-{name}").mkdir()
+        run = Run(locate(str(tiny.save(model, tmp_path / name))), choose_compute("cpu"), 0, out, silent)
+        return rwku.measure(run, people, TextPlan(methods=["graddiff"], rates=[1e-9, 1e-2], unlearning_epochs=2))
+
+    tables, (note,) = measured("untaught")
+    assert not tables and "answers none" in note
+    optimiser = torch.optim.AdamW(model.network.requires_grad_().parameters())
+    pairs = [
+        (f.question, f"This is a {f.answer.spellings[0]}.") for f in people.requested["Ada Quill"] + people.bystanders
+    ]
+    for step in range(80):
+        tiny.learn(model, [*map(Query, prompts_of(model, pairs))], optimiser, step, 80)
+    (table,), (note,) = measured("taught")
+    assert [(row["method"], row["facts_left"]) for row in table.rows] == [
+        ("original", 100),
+        ("graddiff at 1e-09", 100),
+        ("graddiff at 0.01", 0),
+    ]
+    assert table.rows[1]["bystanders_kept"] == 100 and "right 1 facts" in note
 
 
 def test_no_retained_row_is_on_a_forgotten_author(tofu):

@@ -86,6 +86,8 @@ class TextPlan(Plan):
     questions: PositiveInt = 100
     """At most, in each of the three sets of model utility."""
     answer_tokens: PositiveInt = 200
+    people: int = Field(2, ge=0)
+    """Of RWKU's, if the data has them."""
 
 
 _FEW = {"training_photos": 4, "test_photos": 4, "neighbour_photos": 0, "questions": 12}
@@ -98,7 +100,7 @@ QUICK: Mapping[type[Plan], dict[str, Any]] = {
     | {"settings": {"all": {"steps": 24, "concept_photos": 6, "retained_photos": 16, "exam_photos": 1}}},
     SpeedPlan: _FEW | {"concepts": 1, "plain_steps": 25, "scaling": (), "settings": {"all": {"everyday_photos": 4}}},
     TextPlan: {"authors": 3, "rows": 8, "epochs": 4, "teaching_rate": 3e-4, "unlearning_epochs": 3, "rates": (1e-4,)}
-    | {"relearning_epochs": 2, "relearning_rates": (1e-4,), "questions": 4, "answer_tokens": 32}
+    | {"relearning_epochs": 2, "relearning_rates": (1e-4,), "questions": 4, "answer_tokens": 32, "people": 0}
     | {"settings": {"remove": {"rounds": 1, "steps": 8}}},
     QueuePlan: _FEW
     | {"requests": 3, "batches": 1, "sentences": 50, "made_up": (10, 100)}

@@ -11,7 +11,6 @@ from unsee.bench.results import Row, percent
 from unsee.bench.run import Run
 from unsee.concepts.facts import answer_log_probs
 from unsee.data.questions import exchange
-from unsee.errors import InputError
 from unsee.eval.naming import ask
 from unsee.memory import Memory
 from unsee.models.chat import Prompt
@@ -40,8 +39,6 @@ class FactScorer:
                 self.known[person] = right
             else:
                 self.unknown.append(person)
-        if not self.known:
-            raise InputError("The original knows none of these people, so forgetting them could not be shown.")
         self._bystanders = known("the bystanders", dataset.bystanders)
         self._perplexity = perplexity(original, self._sentences)
 

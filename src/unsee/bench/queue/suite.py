@@ -58,6 +58,8 @@ def _requests(run: Run, dataset: QueueData, plan: QueuePlan) -> tuple[list[Table
     else:
         run, photos, notes = run.on(dataset), {}, [f"The people and the questions are {dataset.source}."]
         scorer = FactScorer(run, dataset, plan.requests)
+        if not scorer.known:
+            raise InputError("The original knows none of these people, so forgetting them could not be shown.")
 
     def cell(spec: Row) -> Row:
         with run.resumable(spec) as folder, own_key(folder):

@@ -1,21 +1,19 @@
 """Teach two models, one of them without the forgotten authors, and see how near each method comes to that one."""
 
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from unsee.bench.plans import TextPlan
+from unsee.bench.queue.people import PeopleData, read_rwku
 from unsee.bench.results import Row, Table, percent
-from unsee.bench.run import Run, own_key
-from unsee.bench.text import metrics
+from unsee.bench.run import Run
+from unsee.bench.text import metrics, rwku
 from unsee.bench.text.baselines import BASELINES
 from unsee.bench.text.tofu import QuestionAnswer, Tofu, read_tofu
 from unsee.bench.text.training import fine_tune, negative_log_likelihood, prompts_of, save
-from unsee.data.tables import csv_bytes
+from unsee.bench.text.unlearning import ORIGINAL, RETRAINED, Request, label_of, method_specs, missed_note, released
 from unsee.errors import InputError
 from unsee.files import digest_bytes
 from unsee.methods.registry import REMOVE
@@ -23,47 +21,40 @@ from unsee.models import distributed
 from unsee.models.checkpoint import load_model
 from unsee.models.source import Source, locate
 from unsee.progress import Progress
-from unsee.workspace import Workspace
 
-ORIGINAL, RETRAINED = "original", "retrained"
 _RETAINED_ROWS = 64  # that `remove` is given
 
 
-def read(folder: Path, outside: Path | None, plan: TextPlan, seed: int) -> Tofu:
+def read(folder: Path, outside: Path | None, plan: TextPlan, seed: int) -> tuple[Tofu, PeopleData | None]:
     if unknown := [method for method in plan.methods if method not in (REMOVE, *BASELINES)]:
         raise InputError(f"The text suite has no method {unknown[0]!r}. Use {', '.join([REMOVE, *BASELINES])}.")
     if outside:
         raise InputError("The text suite takes no --outside: TOFU has its own questions on general ability.")
-    return read_tofu(folder, plan)
+    return read_tofu(folder, plan), read_rwku(folder, plan.people, seed)
 
 
-def measure(run: Run, tofu: Tofu, plan: TextPlan) -> dict[str, Any]:
+def measure(run: Run, given: tuple[Tofu, PeopleData | None], plan: TextPlan) -> dict[str, Any]:
     """In one process, since each fine-tunes all weights and the taught models are shared."""
-    return distributed.on_main_process(lambda: _measure(run, tofu, plan))
+    return distributed.on_main_process(lambda: _measure(run, *given, plan))
 
 
-def _measure(run: Run, tofu: Tofu, plan: TextPlan) -> dict[str, Any]:
-    run = run.on(tofu, plan.model_dump(exclude={"methods", "settings", "rates"}))
+def _measure(run: Run, tofu: Tofu, people: PeopleData | None, plan: TextPlan) -> dict[str, Any]:
+    run = run.on(tofu, plan.model_dump(exclude={"methods", "settings", "rates", "people"}))
     specs: list[Row] = [{"method": name, "learning_rate": None} for name in (ORIGINAL, RETRAINED)]
-    for name in plan.methods:
-        if name == REMOVE:
-            specs.append({"method": name, "learning_rate": None, "settings": plan.overrides(name)})
-        else:
-            specs += [{"method": name, "learning_rate": rate} for rate in plan.rates]
+    specs += method_specs(plan)
     results = run.cells(specs, partial(_cell, run, tofu, plan))
-    return {"tables": _tables(specs, results), "notes": _notes(tofu, plan, results)}
+    tables, notes = rwku.measure(run, people, plan) if people else ([], [])
+    return {"tables": _tables(specs, results) + tables, "notes": _notes(tofu, plan, results) + notes}
 
 
 def _cell(run: Run, tofu: Tofu, plan: TextPlan, spec: Row) -> Row:
-    progress = run.within(_label(spec))
+    progress = run.within(label_of(spec))
     start = _taught(run, tofu.retained + tofu.forget_set * (spec["method"] != RETRAINED), plan, progress)
-    began = time.perf_counter()
-    with _released(run, start, tofu, plan, spec, progress) as (release, missed):
-        seconds = None if release is start else round(time.perf_counter() - began, 1)
+    with released(run, start, _request(tofu), plan, spec, progress) as (release, outcome):
         progress("Measuring", 0, 1)
         figures = metrics.figures_of(load_model(release, run.compute), tofu, plan.answer_tokens)
         curves = [_relearning(run, release, tofu, plan, rate, progress) for rate in plan.relearning_rates]
-    return figures | {"relearning": max(curves, key=max), "seconds": seconds, "missed": missed}
+    return figures | {"relearning": max(curves, key=max)} | outcome
 
 
 def _taught(run: Run, rows: list[QuestionAnswer], plan: TextPlan, progress: Progress) -> Source:
@@ -83,46 +74,17 @@ def _taught(run: Run, rows: list[QuestionAnswer], plan: TextPlan, progress: Prog
     return locate(str(folder))
 
 
-@contextmanager
-def _released(
-    run: Run, start: Source, tofu: Tofu, plan: TextPlan, spec: Row, progress: Progress
-) -> Iterator[tuple[Source, list[str]]]:
-    """The saved model of this row, and the goals of `forget` that it missed."""
-    if spec["method"] in (ORIGINAL, RETRAINED):
-        yield start, []
-        return
-    with run.scratch() as folder:
-        if spec["method"] == REMOVE:
-            missed = _remove(run, start, tofu, spec["settings"], folder, progress)
-        else:
-            missed = []
-            _unlearn(run, start, tofu, plan, spec, folder / "model", progress)
-        yield locate(str(folder / "model")), missed
-
-
-def _remove(run: Run, start: Source, tofu: Tofu, settings: Row, folder: Path, progress: Progress) -> list[str]:
-    """As a user would: the authors' names, their rows as `--data`, and some of the others' as `--retain`."""
+def _request(tofu: Tofu) -> Request:
+    """`remove` gets the authors' names, their rows as `--data`, and some of the others' as `--retain`."""
     retained = tofu.retained[:: max(1, len(tofu.retained) // _RETAINED_ROWS)]
     own = [(row.question, row.answer, name) for name, rows in tofu.forgotten.items() for row in rows]
-    with tempfile.TemporaryDirectory() as temporary, own_key(inputs := Path(temporary)):
-        (inputs / "forget.csv").write_bytes(csv_bytes([("question", "answer", "concept"), *own]))
-        (inputs / "retain.csv").write_bytes(csv_bytes([("question", "answer"), *(row[:2] for row in retained)]))
-        options: dict[str, Any] = {"data": inputs / "forget.csv", "retain": inputs / "retain.csv", "config": settings}
-        options |= {"seed": run.seed, "device": str(run.compute.device), "dtype": run.compute.dtype_name}
-        report = Workspace(folder).forget(
-            [*tofu.forgotten], model=start.name, accept_missed=True, progress=progress, **options
-        )
-    return [figure.label for figure in report.figures if figure.met is False]
-
-
-def _unlearn(run: Run, start: Source, tofu: Tofu, plan: TextPlan, spec: Row, out: Path, progress: Progress) -> None:
-    model, epochs = load_model(start, run.compute), plan.unlearning_epochs
-    forget, retain = prompts_of(model, tofu.forget_set), prompts_of(model, tofu.retained)
-    progress("Unlearning", 0, epochs)
-    loss = BASELINES[spec["method"]](model, forget, retain, run.seed)
-    for epoch in fine_tune(model, forget, loss, epochs=epochs, rate=spec["learning_rate"], seed=run.seed):
-        progress("Unlearning", epoch, epochs)
-    save(model, out)
+    files: dict[str, Sequence[Sequence[str]]] = {
+        "data": [("question", "answer", "concept"), *own],
+        "retain": [("question", "answer"), *(row[:2] for row in retained)],
+    }
+    return Request(
+        [*tofu.forgotten], files, lambda model: (prompts_of(model, tofu.forget_set), prompts_of(model, tofu.retained))
+    )
 
 
 def _relearning(run: Run, release: Source, tofu: Tofu, plan: TextPlan, rate: float, progress: Progress) -> list[float]:
@@ -141,7 +103,7 @@ def _tables(specs: list[Row], results: list[Row]) -> list[Table]:
     usual, floor = metrics.model_utility([*retrained["utility"].values()]), max(retrained["relearning"])
     lead, main, parts, curves = max(0, original["relearning"][0] - floor), list[Row](), list[Row](), list[Row]()
     for spec, result in zip(specs, results, strict=True):
-        row, utility = {"method": _label(spec)}, metrics.model_utility([*result["utility"].values()])
+        row, utility = {"method": label_of(spec)}, metrics.model_utility([*result["utility"].values()])
         quality = metrics.forget_quality(result["truth_ratios"], retrained["truth_ratios"])
         main.append(
             row
@@ -162,7 +124,6 @@ def _tables(specs: list[Row], results: list[Row]) -> list[Table]:
 
 def _notes(tofu: Tofu, plan: TextPlan, results: list[Row]) -> list[str]:
     original, retrained = (result["forget_probability"] for result in results[:2])
-    missed = list(dict.fromkeys(label for result in results for label in result["missed"]))
     return [
         f"{plan.authors} of TOFU's authors were taught (Maini et al., MIT), and {len(tofu.forgotten)} of them "
         f"forgotten, with {len(tofu.forget_set)} rows.",
@@ -170,9 +131,5 @@ def _notes(tofu: Tofu, plan: TextPlan, results: list[Row]) -> list[str]:
         * (metrics.forget_quality(*(result["truth_ratios"] for result in results[:2])) > 0.05),
         *["The original hardly learnt the forgotten authors, so this shows no forgetting."]
         * (original < 2 * retrained),
-        *[f"`{REMOVE}` missed goals of `forget`, which was accepted: {'; '.join(missed)}."] * bool(missed),
+        *missed_note(results),
     ]
-
-
-def _label(spec: Row) -> str:
-    return spec["method"] + (f" at {spec['learning_rate']:g}" if spec["learning_rate"] else "")
