@@ -1,3 +1,4 @@
+import gc
 import shutil
 
 import pytest
@@ -23,6 +24,13 @@ def pytest_collection_modifyitems(items):
         shared = [name for name in ("shape_finder", "first_release") if name in item.fixturenames]
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cheap_collections():
+    """Each audit collects garbage, which would go through all that earlier modules imported and cached."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
