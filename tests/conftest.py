@@ -1,5 +1,6 @@
 import gc
 import shutil
+from collections import Counter
 
 import pytest
 import shapes
@@ -10,6 +11,7 @@ from unsee import Workspace
 
 # Fewer photos only save time. The small model knows no general words, so they are given.
 QUICK = {"everyday_photos": 4, "answer_tokens": 12, "general_words": {"panda": "animal", "koala": "animal"}}
+TAUGHT = ("shape_finder", "first_release")
 
 
 def pytest_configure(config):
@@ -19,11 +21,18 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a taught model run in one process, so that it is taught once."""
+    """Tests that share a taught model run in one process, so that it is taught once.
+
+    Those go first. Modules of a few tests have the longest ones, and go next, so that both processes end together.
+    """
+    groups = {}
     for item in items:
-        shared = [name for name in ("shape_finder", "first_release") if name in item.fixturenames]
+        shared = [name for name in TAUGHT if name in item.fixturenames]
         if not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
+        groups[item] = item.get_closest_marker("xdist_group").args[0]
+    sizes = Counter(groups.values())
+    items.sort(key=lambda item: (groups[item] not in TAUGHT, sizes[groups[item]], groups[item]))
 
 
 @pytest.fixture(scope="module", autouse=True)
