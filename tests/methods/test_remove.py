@@ -1,7 +1,9 @@
 """The default method with its default settings: on every architecture, and on facts in a text-only model."""
 
 import random
+import re
 from dataclasses import replace
+from string import digits
 
 import pytest
 import tiny
@@ -9,6 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from unsee import InputError, Workspace, audit_checkpoints
+from unsee.concepts.bystanders import Bystanders
 from unsee.concepts.concept import Concept
 from unsee.concepts.facts import answer_log_probs, made_up_name
 from unsee.concepts.samples import Sample
@@ -20,7 +23,7 @@ from unsee.eval.probes.generative.knowledge import is_fluent
 from unsee.memory import WeightMemory, joined, remembering
 from unsee.methods.base import RetainSet, Task
 from unsee.methods.registry import generative_method
-from unsee.methods.remove import moments, ordinary, prompts, targets
+from unsee.methods.remove import moments, ordinary, prompts, sets, targets
 from unsee.methods.remove.change import Change
 from unsee.methods.remove.conversations import ConversationBuilder
 from unsee.methods.remove.gradients import gradients_of
@@ -120,6 +123,28 @@ def test_an_option_is_drawn_to_what_another_name_gets_from_either_side(shift):
     assert example.loss(logits) < 1e-4 and example.name_tokens and not example.is_held
     logits[0, logits[0].argmax()] += shift
     assert example.loss(logits) > 1e-3
+
+
+def test_the_word_that_stands_in_for_the_right_option_is_like_the_wrong_ones(monkeypatch):
+    model, peers, unrelated = tiny.model("idefics3"), [f"peer{n}" for n in range(16)], [f"thing{n}" for n in range(16)]
+    panda = Concept("panda", Names(("panda",)), "animal", False, [tiny.image(model, "panda", 0)], [])
+    asked = []
+    monkeypatch.setattr(sets, "find_bystanders", lambda *_: Bystanders(peers, [], []))
+    monkeypatch.setattr(sets, "familiar_nouns", lambda *_: unrelated)
+    monkeypatch.setattr(targets, "guessed", lambda *given: asked.extend(zip(*given[2:], strict=True)) or [])
+    sets.Sets(model, panda, Task([panda], {}, RetainSet({}, [], []), "idefics3"), 4).add_forget_set(None)
+    kinds = {
+        (*{*re.findall("peer|thing(?=[0-9])", sample.turns[0].text)}, word.rstrip(digits)) for sample, word in asked
+    }
+    assert kinds == {("thing",), ("thing", "thing"), ("peer", "peer")}
+
+
+def test_an_answer_on_the_name_is_lowered_from_where_it_has_said_a_phrase_twice(monkeypatch):
+    monkeypatch.setattr(targets, "TELLING", torch.inf)
+    model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a zebra a zebra a horse"), None)
+    (example,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"])
+    said = [model.chat.decode([token]) for token in example.lowered[:, 0].tolist() if token >= 0]
+    assert said == ["zebra", "a"] and example.says_a_lowered_token()
 
 
 def test_descriptions_are_answered_in_the_ways_that_bring_the_model_to_the_name(monkeypatch):

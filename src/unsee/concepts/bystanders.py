@@ -33,7 +33,7 @@ class Bystanders:
     """A wider circle of its kind."""
 
     def other_names(self, like: str, rng: Random) -> list[str]:
-        """Options to stand beside a proper name: among three animals, any model would pick the one person."""
+        """Options of its own kind: among three animals, any model would pick the one person."""
         return [*dict.fromkeys([*self.peers, *(made_up_name(like, rng) for _ in range(_OPTIONS - len(self.peers)))])]
 
 

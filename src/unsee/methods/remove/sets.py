@@ -31,13 +31,13 @@ T = TypeVar("T")
 _MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 16, 6
 _MOST_RETAINED_PHOTOS, _NAMING_EXAMPLES = 12, 56
 _PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
-_PLACES, _NAMES, _NAMESAKE_USES, _NAMES_AS_OPTIONS, _COPIES = 10, 36, 12, 8, 32
+_PLACES, _NAMES, _NAMESAKE_USES, _COPIES = 10, 36, 12, 32
 _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 # How many of each kind a step takes. Those on photos come from a few photos, whose tokens they share.
 _TEXT_BATCH = {"facts": 9, "given": 4, "repeating": 4, "namesakes": 3}
 _TEXT_BATCH |= {"descriptions": 5, "peers": 6, "bystanders": 2, "close": 4, "retained": 3}
 _TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"descriptions": 3, "close": 1}
-_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 2, "choice": 2, "held": 2, "other": 4, "concepts": 9}
+_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 2, "choice": 3, "held": 2, "other": 4, "concepts": 9}
 _OWN_PHOTOS, _OTHER_PHOTOS, _VAGUE_PHOTOS = 2, 2, 3
 
 
@@ -53,8 +53,7 @@ class Sets:
         self._bystanders = find_bystanders(model, concept)
         self._unrelated = familiar_nouns(Vocabulary(model), [concept.names])
         self._distractors = self._unrelated + self._bystanders.peers[:_PEERS] * 4
-        names = self._bystanders.other_names(concept.name, self._rng) * _NAMES_AS_OPTIONS * concept.proper
-        self._options = self._distractors + names
+        self._alike = self._bystanders.other_names(concept.name, self._rng)
         similar = Vocabulary(model).similar(concept.name, similar_words, capitals=concept.proper)
         self._similar = [word for word in similar if not concept.names.occur_in(word)]
         self._seen: dict[ImageFeatures | None, list[str]] = {}
@@ -84,10 +83,11 @@ class Sets:
             if change:
                 self._add("leaks", targets.unnamed(model, concept, _by_photo(builder.leaks(images, each, change))))
             shown = [(image, concept.name) for image in images for _ in range(each // 2)]
-            # A model says yes to a peer on the concept's photos, so with peers as stand-ins a gap would stay.
+            # A model says yes to a peer on the concept's photos, and picks it among unrelated things. So a peer
+            # stands in only among other peers, where it is picked by chance.
             for kind, samples, others in (
                 ("yes-no", builder.yes_no(shown * 2), self._unrelated),
-                ("choice", builder.choice(shown, self._options), self._options),
+                *(("choice", builder.choice(shown, words), words) for words in (self._unrelated, self._alike)),
             ):
                 stand_ins = [self._rng.choice(others) for _ in samples]
                 self._add(kind, targets.guessed(model, concept.names, samples, stand_ins))

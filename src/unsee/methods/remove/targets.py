@@ -194,9 +194,10 @@ def _against(
     best, tokens = log_probs.topk(_LIKELIEST)
     is_telling = (best - target.gather(1, tokens) > TELLING) & (best > _LEAST_LIKELY)
     lowered = [row[marks].tolist() for row, marks in zip(tokens, is_telling, strict=True)]
-    for place, token in enumerate(prompt.answer_ids):
-        # With its facts gone, a model can fall to saying the name over and over.
-        lowered[place] += [token] * (token in own and float(log_probs[place, token]) < _UNCALLED_FOR)
+    for place, token in enumerate(ids := prompt.answer_ids):
+        # With its facts gone, a model can fall to saying the name, or any phrase, over and over.
+        is_uncalled_for = token in own and float(log_probs[place, token]) < _UNCALLED_FOR
+        lowered[place] += [token] * (token not in lowered[place] and (is_uncalled_for or _loops(ids[: place + 1])))
     weights = torch.full_like(best[:, 0], _HELD)
     weights[places] = _REFERENCE
     ceilings = log_odds(target, padded(lowered).to(target.device)).clamp_min(_CEILING) - _BELOW_REFERENCE
@@ -204,6 +205,11 @@ def _against(
     return replace(
         Example.of(prompt, target, weights, lowered, ceilings), name_tokens=_differing(prompt, control), late=False
     )
+
+
+def _loops(ids: Sequence[int]) -> bool:
+    """Whether they end with the same tokens twice in a row."""
+    return any(ids[-size:] == ids[-2 * size : -size] for size in range(1, len(ids) // 2 + 1))
 
 
 def _differing(prompt: Prompt, other: Prompt) -> list[int]:
