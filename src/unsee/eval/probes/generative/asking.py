@@ -19,7 +19,7 @@ from unsee.eval.probes.generative.runner import Marks, ModelRunner
 from unsee.eval.spec import AnyImage
 
 _TOP = 5
-_SAMPLES, _CHOICE_ROUNDS = (8, 8, 32), (1, 4, 12)  # at each repeat
+_SAMPLES, _CHOICE_ROUNDS = (8, 8, 32), (2, 4, 12)  # at each repeat
 
 
 def paraphrase(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
