@@ -24,7 +24,7 @@ from unsee.memory import WeightMemory, joined, remembering
 from unsee.methods.base import RetainSet, Task
 from unsee.methods.registry import generative_method
 from unsee.methods.remove import moments, ordinary, prompts, sets, targets
-from unsee.methods.remove.change import Change
+from unsee.methods.remove.change import Change, Gradients
 from unsee.methods.remove.conversations import ConversationBuilder
 from unsee.methods.remove.gradients import gradients_of
 from unsee.methods.remove.layers import edited_layers, late_layers
@@ -84,6 +84,18 @@ def test_a_step_lowers_a_token_by_the_early_layers_at_the_name_or_else_by_the_la
     memory = WeightMemory(change.cut())
     assert [bool((left @ right).any()) for _, left, right in memory.updates] == changed
     assert next(answer_log_probs(model, [prompt], memory))[0, token] < before[0, token]
+
+
+def test_rounding_in_the_held_losses_does_not_shorten_a_step():
+    def lowered_by(rounding):
+        losses, each = torch.tensor([9.0, *[rounding] * 3]), torch.eye(4)
+        gradients = Gradients(losses, torch.arange(4) > 0, each, {"layer": each}, {"layer": each})
+        change = Change({"layer": torch.nn.Linear(4, 4)}, {"layer": Curvature(each.clone(), each.clone())}, 4, 1.0, 1)
+        change.step(lambda: [gradients])
+        ((_, left, right),) = change.cut()
+        return -float((left @ right)[0, 0])
+
+    assert lowered_by(0.0) > 5 and lowered_by(0.02) == pytest.approx(lowered_by(0.0), rel=1e-3)
 
 
 def test_a_pack_in_which_no_token_shapes_the_change_has_no_gradient():

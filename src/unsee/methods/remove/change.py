@@ -71,8 +71,8 @@ class Change:
         lengths = kernel.diagonal().clamp_min(1e-20).sqrt()
         # A small divergence is quadratic, so its linear model reaches 0 only half way to where it does.
         distances = (losses + is_held * losses.clamp_max(_SMALL)).double() / lengths
-        # Where a loss is flat, its linear model would ask for a leap.
-        self._reach = self._reach or _FARTHEST * float(distances[losses > 1e-2].nanmedian().nan_to_num())
+        # Where a loss is flat, its linear model would ask for a leap. A held example's first loss is only rounding.
+        self._reach = self._reach or _FARTHEST * float(distances[~is_held & (losses > 1e-2)].nanmedian().nan_to_num())
         alphas = multipliers(kernel / lengths.outer(lengths), distances.clamp(0, self._reach), self._slack) / lengths
         alphas *= self._rate * lr_decay(self._taken, self._steps)
         for name, (own, a, g) in whitened.items():
