@@ -37,7 +37,7 @@ class RemoveSettings(Settings):
 class Remove(Method):
     settings: RemoveSettings
 
-    defaults = {"learning_rate": 1.0, "steps": 10, "rounds": 2, "rank": 32, "edit_steps": 14, "edit_learning_rate": 1.0}
+    defaults = {"learning_rate": 1.0, "steps": 10, "rounds": 2, "rank": 32, "edit_steps": 24, "edit_learning_rate": 1.0}
     is_additive, needs_photos = True, False
 
     def cost(self, workload: Workload) -> Cost:
