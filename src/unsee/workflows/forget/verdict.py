@@ -99,7 +99,7 @@ def _figure(finding: Finding, rule: Rule, condition: str, keys: Mapping[tuple[st
     key = keys.get((finding.key, condition), "_".join([finding.key, *condition.replace("'", "").split()]))
     unit = "count" if is_count else finding.unit if finding.unit in ("points", "score") else "percent"
     values = [
-        m.hits or 0 if is_count else round(m.value, 4) if unit == "score" else round(100 * m.value, 1)
+        m.hits or 0 if is_count else round(m.value, 4) if unit == "score" else round(100 * m.value, 2)
         for m in (before, after)
     ]
     return Figure(
