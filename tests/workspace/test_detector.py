@@ -116,7 +116,8 @@ def test_photos_alone_serve_for_the_image_side(shape_finder, first_detector_rele
     for number, image in enumerate(image for image, truth in map(shapes.drawing, range(600, 640)) if "circle" in truth):
         image.save(folder / f"{number}.png")
     workspace = Workspace(tmp_path / "ws")
-    report = workspace.forget("circle", model=shape_finder, images=folder.parent, accept_missed=True)
+    # Unlisted, the cross is found in 70% to 100% of its pictures, by the processor that taught the model.
+    report = workspace.forget("circle", model=shape_finder, images=folder.parent, keep="cross", accept_missed=True)
     assert report.method == "both-sides" and any("model-labelled" in note for note in report.notes)
     assert any("image side was fitted" in line for line in report.not_protected)
     # Its regions attend to the prompt, so the text side alone moves them a little. An AP is too coarse here.
@@ -126,13 +127,16 @@ def test_photos_alone_serve_for_the_image_side(shape_finder, first_detector_rele
     assert known(workspace, apart=True, memories="circle") == {*shapes.NAMES}
 
 
-def test_zeroing_the_neurons_that_stand_out_gives_nothing_back(first_detector_release):
-    release = load_detector(locate(str(first_detector_release[0].path / "model")), choose_compute("cpu", "float32"))
-    for layer in text_mlps(release).values():
-        layer.weight[:, layer.weight.norm(dim=0).topk(4).indices] = 0
-    image = next(image for image, truth in IMAGES if {"circle", "square"} <= truth.keys())
-    circle, square = release.predict(release.see(image), release.read(["circle", "square"])).logits.amax(0).sigmoid()
-    assert circle < 0.1 < release.threshold < square
+def test_zeroing_the_neurons_that_stand_out_gives_nothing_back(shape_finder, first_detector_release):
+    def scores(folder):
+        detector = load_detector(locate(str(folder)), choose_compute("cpu", "float32"))
+        for layer in text_mlps(detector).values():
+            layer.weight[:, layer.weight.norm(dim=0).topk(4).indices] = 0
+        image = next(image for image, truth in IMAGES if {"circle", "square"} <= truth.keys())
+        return detector.predict(detector.see(image), detector.read(["circle", "square"])).logits.amax(0).sigmoid()
+
+    circle, square = scores(first_detector_release[0].path / "model")
+    assert scores(shape_finder).min() > 0.5 and circle < 0.1 * square
 
 
 def test_restore_says_what_it_gave_back(detector_release):
