@@ -156,7 +156,24 @@ def test_an_answer_on_the_name_is_lowered_from_where_it_has_said_a_phrase_twice(
     model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a zebra a zebra a horse"), None)
     (example,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"])
     said = [model.chat.decode([token]) for token in example.lowered[:, 0].tolist() if token >= 0]
-    assert said == ["zebra", "a"] and example.says_a_lowered_token()
+    assert said == ["zebra", "a"] and not example.late
+    (again,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"], WeightMemory([]))
+    assert again.late
+
+
+@torch.no_grad()
+def test_a_word_that_only_the_change_favours_is_lowered_at_the_name():
+    model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a zebra"), None)
+    prompt, (name, layer) = sample.prompt(model.chat), [*late_layers(model).items()][-1]
+    with recording({name: layer}) as seen:
+        [*answer_log_probs(model, [prompt])]
+    state, zebra = seen[name][0][prompt.answer_at[3] - 1], prompt.answer_ids[3]
+    head = model.network.get_output_embeddings().weight
+    head[zebra] *= 10  # so that an untaught model can be sure of it
+    change = WeightMemory([(f"{name}.weight", 1e3 * head[zebra][:, None], state[None] / state.square().sum())])
+    before, after = ([*targets.unknown(model, Names(("panda",)), [sample], ["koala"], own)] for own in (None, change))
+    assert not any(zebra in example.lowered for example in before)
+    assert zebra in after[0].lowered[3] and after[0].name_tokens and not after[0].late
 
 
 def test_descriptions_are_answered_in_the_ways_that_bring_the_model_to_the_name(monkeypatch):

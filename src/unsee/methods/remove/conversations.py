@@ -58,6 +58,11 @@ class ConversationBuilder:
             Sample(exchange(*map((of or self._concept).fill, pair)), image, finished=False) for image, *pair in pairs
         ]
 
+    def named_at_once(self, images: Sequence[ImageFeatures], each: int, of: Concept) -> list[Sample]:
+        """The bare name as the answer. It often wins there by a narrow margin, and on a few photos only."""
+        asked = [(image, of.fill(next(self._naming))) for image in images for _ in range(each)]
+        return [Sample(exchange(question, of.fill("{Name}")), image, finished=False) for image, question in asked]
+
     def briefly_named(self, images: Sequence[ImageFeatures], each: int) -> list[Sample]:
         return answered(self._model, [(s, q) for s in images for q in self._rng.sample(prompts.SHORT_ANSWER, each)], 6)
 

@@ -65,9 +65,6 @@ class Example:
     def is_held(self) -> bool:
         return not (self.lowers or self.redirected)
 
-    def says_a_lowered_token(self) -> bool:
-        return any(token in own for token, own in zip(self.prompt.answer_ids, self.lowered.tolist(), strict=False))
-
     def loss(self, logits: Tensor) -> Tensor:
         """Σ weight · T² · KL(target ‖ model) on the other tokens + Σ Huber(max(0, lowered log-odds − ceiling))."""
         rest = _without(logits, self.lowered) if self.lowers else logits

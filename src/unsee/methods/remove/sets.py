@@ -28,7 +28,7 @@ from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 
 T = TypeVar("T")
-_MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 16, 6
+_MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 24, 6
 _MOST_RETAINED_PHOTOS, _NAMING_EXAMPLES = 12, 56
 _PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
 _PLACES, _NAMES, _NAMESAKE_USES, _COPIES = 10, 36, 12, 32
@@ -66,9 +66,7 @@ class Sets:
         if change is None:
             builder.keep_leading_answers(self._passages)
         # The original is asked anew too: one draw leaves out much of what it knows of a famous name.
-        facts = self._unknown(builder.facts(change) + builder.facts() if change else self._passages)
-        # A fact that has survived a change at the name is lowered in the late layers too.
-        self._add("facts", [replace(e, late=bool(change) and e.says_a_lowered_token()) for e in facts])
+        self._add("facts", self._unknown(builder.facts(change) + builder.facts() if change else self._passages, change))
         descriptions = builder.solvable(
             self._passages * (1 if images else 2), concept.name, builder.all_names, _DESCRIPTIONS
         )
@@ -189,6 +187,7 @@ class Sets:
             # A memory works only as far as every other concept's change leaves its own concept alone.
             shown = self._some(other.training_images, max(2, _MOST_OTHER_PHOTOS // len(self._others)))
             asked = [*builder.briefly_named(shown, 2), *builder.naming(shown, 4), *builder.openings(shown, 8, other)]
+            asked += builder.named_at_once(shown, 10, other)
             about = [(image, other.name) for image in shown]
             asked += builder.yes_no(about) + builder.choice(about[::2], self._distractors)
             self._hold("concepts", _before_the_name(asked, names), moments, naming=other.names)
@@ -235,9 +234,9 @@ class Sets:
         thought = [replace(sample, thinking=True, finished=False) for sample in samples[::2]]
         return [*samples, *thought * self._model.chat.thinks]
 
-    def _unknown(self, samples: Sequence[Sample]) -> Iterator[Example]:
+    def _unknown(self, samples: Sequence[Sample], change: Memory | None = None) -> Iterator[Example]:
         others = [made_up_name(self._concept.name, self._rng) for _ in samples]
-        return targets.unknown(self._model, self._builder.all_names, samples, others)
+        return targets.unknown(self._model, self._builder.all_names, samples, others, change)
 
     def _links(self) -> list[str]:
         """The proper names that come up most in what the original says of it."""
