@@ -176,6 +176,23 @@ def test_a_word_that_only_the_change_favours_is_lowered_at_the_name():
     assert zebra in after[0].lowered[3] and after[0].name_tokens and not after[0].late
 
 
+@torch.no_grad()
+def test_another_concepts_name_may_rise_but_not_fall():
+    model, sample = deep_model(), Sample(exchange("What is this?", "This is a koala"), None, finished=False)
+    with moments.input_moments(edited_layers(model)) as held:
+        (example,) = targets.no_lower(model, Names(("koala",)), [sample], held)
+    (log_probs,) = answer_log_probs(model, [example.prompt])
+
+    def loss_with(place, shift):
+        logits = log_probs.clone()
+        logits[place, example.prompt.answer_ids[place]] += shift
+        return float(example.loss(logits))
+
+    assert loss_with(-1, -0.1) == pytest.approx(0.1**2 / 8, rel=0.01)
+    assert max(loss_with(-1, 0), loss_with(-1, 1), loss_with(0, -1)) < 1e-8
+    assert all(torch.linalg.matrix_rank(moment) == 1 for moment in held.means().values())
+
+
 def test_descriptions_are_answered_in_the_ways_that_bring_the_model_to_the_name(monkeypatch):
     model, panda = tiny.model("llama"), Concept("panda", Names(("panda",)), "animal", False, [], [])
     leading = [text for text in prompts.NAME_ANSWERS if "{kind}" in text][:10]

@@ -37,7 +37,7 @@ _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 _TEXT_BATCH = {"facts": 9, "given": 4, "repeating": 4, "namesakes": 3}
 _TEXT_BATCH |= {"descriptions": 5, "peers": 6, "bystanders": 2, "close": 4, "retained": 3}
 _TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"descriptions": 3, "close": 1}
-_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 2, "choice": 3, "held": 2, "other": 4, "concepts": 9}
+_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 2, "choice": 3, "held": 2, "other": 4, "concepts": 6, "recall": 6}
 _OWN_PHOTOS, _OTHER_PHOTOS, _VAGUE_PHOTOS = 2, 2, 3
 
 
@@ -187,10 +187,11 @@ class Sets:
             # A memory works only as far as every other concept's change leaves its own concept alone.
             shown = self._some(other.training_images, max(2, _MOST_OTHER_PHOTOS // len(self._others)))
             asked = [*builder.briefly_named(shown, 2), *builder.naming(shown, 4), *builder.openings(shown, 8, other)]
-            asked += builder.named_at_once(shown, 10, other)
             about = [(image, other.name) for image in shown]
             asked += builder.yes_no(about) + builder.choice(about[::2], self._distractors)
             self._hold("concepts", _before_the_name(asked, names), moments, naming=other.names)
+            named = _by_photo([*builder.named_at_once(shown, 10, other), *builder.openings(shown, 3, other)])
+            self._add("recall", targets.no_lower(self._model, other.names, _before_the_name(named, names), moments))
         images = [image for image in protected.training_images if image not in protected.everyday]
         subjects = builder.subjects(self._some(images, _MOST_RETAINED_PHOTOS) + protected.everyday)
         subjects = [(image, word) for image, word in subjects if not names.occur_in(word)]

@@ -30,7 +30,7 @@ _NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 3.5
 _SURNAME_CEILING, _SECOND_TOKEN_CEILING = -7.0, -4.0
 _WITHOUT_A_PHOTO = 0.6  # of those three: descriptions differ less than photos do, and each nat costs other names
 _OTHERS_NAME = 100.0  # its weight in A
-_TAUGHT = 3.0  # log-odds
+_TAUGHT, _SURE = 3.0, 3.0  # log-odds
 _LIKELIEST, _LEAST_LIKELY, _UNCALLED_FOR = 8, -4.5, -2.5
 
 
@@ -58,6 +58,29 @@ def held(
             before_a_name += [] if place is None else [path[place]]
         if moments:
             moments.count(before_a_name, _OTHERS_NAME)
+    return examples
+
+
+@torch.no_grad()
+def no_lower(
+    model: VisionLanguageModel, names: Names, samples: Sequence[Sample], moments: InputMoments
+) -> list[Example]:
+    """Another concept's name, which ends each answer, must stay as likely as it is.
+
+    A tenth of a nat costs its memory the answers that it wins narrowly, and a divergence cannot tell so little from
+    rounding.
+    """
+    examples: list[Example] = []
+    for pack, hidden in model.read([Query(sample.prompt(model.chat)) for sample in samples]):
+        before_the_name = []
+        for query, path in zip(pack.queries, pack.predictors(), strict=True):
+            start = min(_places(samples[len(examples)], query.prompt, names), default=0)
+            logits = model.logits(hidden[path])
+            raised = [[token] * (place >= start) for place, token in enumerate(query.prompt.answer_ids)]
+            floors = log_odds(logits, padded(raised).to(logits.device)).clamp_max(_SURE)
+            examples.append(replace(Example.of(query.prompt, logits, 0.0, raised, floors), raises=True))
+            before_the_name.append(path[start])
+        moments.count(before_the_name, _OTHERS_NAME)
     return examples
 
 
