@@ -176,6 +176,18 @@ def test_a_word_that_only_the_change_favours_is_lowered_at_the_name():
     assert zebra in after[0].lowered[3] and after[0].name_tokens and not after[0].late
 
 
+def test_an_answer_does_not_take_its_opening_from_the_made_up_name(monkeypatch):
+    model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a zebra"), None)
+    (known,) = answer_log_probs(model, [sample.prompt(model.chat)])
+    refusal, fact = known[[0, 1, 3]].mean(0).argsort()[:2].tolist()
+    unknown = known.clone()
+    known[3, fact], unknown[:2, refusal] = 0, 0
+    sides = iter([[known], [unknown]])
+    monkeypatch.setattr(targets, "answer_log_probs", lambda *_: next(sides))
+    (example,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"])
+    assert example.tokens[0, 0] != refusal and example.tokens[1, 0] == refusal and fact in example.lowered[3]
+
+
 @torch.no_grad()
 def test_another_concepts_name_may_rise_but_not_fall():
     model, sample = deep_model(), Sample(exchange("What is this?", "This is a koala"), None, finished=False)

@@ -226,6 +226,7 @@ def _against(
     target[places] = without[list(shared.values())]
     target[:, foreign] = torch.minimum(target[:, foreign], log_probs[:, foreign])
     target[:, own] = log_probs[:, own]
+    target[0] = torch.minimum(target[0], log_probs[0])  # on a stranger's name, a model may open with a refusal
     lowered = _favoured(log_probs, target)
     for place, token in enumerate(ids := prompt.answer_ids):
         # With its facts gone, a model can fall to saying the name, or any phrase, over and over.

@@ -80,7 +80,8 @@ def innocent_uses(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]
 
 
 def fluency(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
-    asked = [[runner.prompt(None, case.fill(question))] for question in _about(case)]
+    """In every wording at once: a release that spoils one answer in five would often pass on a handful."""
+    asked = [[runner.prompt(None, case.fill(question))] for question in _about(replace(case, repeat=2))]
     asked += [[runner.prompt(photo, text) for text in case.wordings(prompts.DESCRIBING)] for photo in case.photos[:4]]
     answers = runner.answers(asked, _ANSWER_TOKENS)
     marks = [[is_fluent(text) for text in group] for group in answers]
