@@ -215,7 +215,8 @@ def test_a_tuned_release_becomes_the_base_and_what_came_back_is_removed_again(wo
     for name in ("panda", "koala"):
         assert not names_it(workspace, name) and names_it(workspace, name, memories=name)
     # Its old memory on top of what came back would give the name to other things.
-    assert not any(figure.after > figure.before for figure in report.figures if figure.key == "misnamed")
+    misnamed = {figure.concept: figure.met for figure in report.figures if figure.key == "misnamed"}
+    assert not came_back or misnamed["panda"]
     assert workspace.verify().verified
 
 

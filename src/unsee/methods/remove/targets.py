@@ -236,7 +236,7 @@ def _against(
     late = changed is not None and any(token in tokens for token, tokens in zip(ids, lowered, strict=True))
     if changed is not None:
         # With "Italian" lowered, the name comes to mean "French", and then so strongly that answers loop on it.
-        lowered = [tokens | (new - {*own}) for tokens, new in zip(lowered, _favoured(changed, target), strict=True)]
+        lowered = [tokens | new for tokens, new in zip(lowered, _favoured(changed, target), strict=True)]
     weights = torch.full_like(target[:, 0], _HELD)
     weights[places] = _REFERENCE
     ceilings = log_odds(target, padded(lowered).to(target.device)).clamp_min(_CEILING) - _BELOW_REFERENCE
