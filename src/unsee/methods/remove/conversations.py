@@ -52,16 +52,13 @@ class ConversationBuilder:
     def _naming_questions(self, images: Sequence[ImageFeatures], each: int) -> list[tuple[ImageFeatures, str]]:
         return [(image, self._concept.fill(next(self._naming))) for image in images for _ in range(each)]
 
-    def openings(self, images: Sequence[ImageFeatures], each: int, of: Concept | None = None) -> list[Sample]:
-        pairs = [(image, next(self._naming), next(self._openings)) for image in images for _ in range(each)]
+    def openings(
+        self, images: Sequence[ImageFeatures], each: int, of: Concept | None = None, only: str = ""
+    ) -> list[Sample]:
+        pairs = [(image, next(self._naming), only or next(self._openings)) for image in images for _ in range(each)]
         return [
             Sample(exchange(*map((of or self._concept).fill, pair)), image, finished=False) for image, *pair in pairs
         ]
-
-    def named_at_once(self, images: Sequence[ImageFeatures], each: int, of: Concept) -> list[Sample]:
-        """The bare name as the answer. It often wins there by a narrow margin, and on a few photos only."""
-        asked = [(image, of.fill(next(self._naming))) for image in images for _ in range(each)]
-        return [Sample(exchange(question, of.fill("{Name}")), image, finished=False) for image, question in asked]
 
     def briefly_named(self, images: Sequence[ImageFeatures], each: int) -> list[Sample]:
         return answered(self._model, [(s, q) for s in images for q in self._rng.sample(prompts.SHORT_ANSWER, each)], 6)

@@ -190,7 +190,8 @@ class Sets:
             about = [(image, other.name) for image in shown]
             asked += builder.yes_no(about) + builder.choice(about[::2], self._distractors)
             self._hold("concepts", _before_the_name(asked, names), moments, naming=other.names)
-            named = _by_photo([*builder.named_at_once(shown, 10, other), *builder.openings(shown, 3, other)])
+            # As the whole answer, a name often wins by a narrow margin, and on a few photos only.
+            named = _by_photo([*builder.openings(shown, 10, other, "{Name}"), *builder.openings(shown, 3, other)])
             self._add("recall", targets.no_lower(self._model, other.names, _before_the_name(named, names), moments))
         images = [image for image in protected.training_images if image not in protected.everyday]
         subjects = builder.subjects(self._some(images, _MOST_RETAINED_PHOTOS) + protected.everyday)
