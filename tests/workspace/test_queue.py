@@ -208,15 +208,17 @@ def test_a_tuned_release_becomes_the_base_and_what_came_back_is_removed_again(wo
         torch.full((1, width), 1e-2),
     )
     save_edited(locate(str(workspace.path / "model")), [[*updates, tuning]], tuned)
+    cached = {*cache_path("").glob("statistics-*")}
     report = workspace.rebase(tuned, config=QUICK)
+    # The original's statistics neither serve the tuned model nor make way for its own.
+    assert len({*cache_path("").glob("statistics-*")} - cached) == came_back
     assert report.released and any("removed again: panda." in note for note in report.notes) is came_back
     given, released = (load_file(folder / "model.safetensors") for folder in (tuned, workspace.path / "model"))
     assert torch.equal(given[tuning[0]], released[tuning[0]])
     for name in ("panda", "koala"):
         assert not names_it(workspace, name) and names_it(workspace, name, memories=name)
     # Its old memory on top of what came back would give the name to other things.
-    misnamed = {figure.concept: figure.met for figure in report.figures if figure.key == "misnamed"}
-    assert not came_back or misnamed["panda"]
+    assert not any(figure.after > figure.before for figure in report.figures if figure.key == "misnamed")
     assert workspace.verify().verified
 
 

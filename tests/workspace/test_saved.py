@@ -66,10 +66,11 @@ def test_a_release_with_gates_answers_and_its_next_change_migrates_it(unpack, im
         workspace.forget("llama", erased="llama", images=images, **options)
         assert [c.name for c in workspace.status().concepts] == ["panda", "koala", None, None]
     if command == "edit":
-        workspace.edit("koala", rename="zebra", **options)
+        # Of the words that it was hardly taught, this small model can be surest of this one: 29% at best.
+        assert workspace.edit("koala", rename="camel", **options).goals_met
     else:
         getattr(workspace, command)("koala", **options)
-    wanted = {"forget": ("koala", "koala"), "restore": ("koala", ()), "edit": ("zebra", "koala")}[command]
+    wanted = {"forget": ("koala", "koala"), "restore": ("koala", ()), "edit": ("camel", "koala")}[command]
     assert wanted[0] in says(workspace, "koala", wanted[1])
     assert "panda" in says(workspace, "panda", "panda") and "panda" not in says(workspace, "panda")
     asked = [(tiny.photo("llama", n), memories) for n in range(50, 56) for memories in ((), "panda")]

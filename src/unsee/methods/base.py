@@ -47,6 +47,8 @@ class Task:
     """Some that were forgotten before, and are not trained again. Their memories must go on working."""
     other_names: Sequence[str] = ()
     """Of the earlier concepts that `earlier` leaves out."""
+    base: str | None = None
+    """Stands for the model that is given, where that is no longer the original."""
     inherited: Sequence[Update] = ()
     """An edit that holds erased concepts. It is applied once the original has answered."""
     saved: bytes | None = None

@@ -15,6 +15,7 @@ from unsee.settings import Config
 from unsee.storage import layout
 from unsee.storage.manifest import ConceptRecord, Edit, Manifest
 from unsee.storage.store import Store
+from unsee.workflows.forget.base import base_identity
 from unsee.workflows.forget.encoding import split_everyday
 from unsee.workflows.forget.generative import forget_in_model
 from unsee.workflows.inference import LoadedRelease
@@ -89,4 +90,5 @@ def _task(
     photos = [layout.image_entry(layout.PROTECTION, photo) for photo in store.protection(manifest).everyday]
     everyday = [ImageFeatures.from_bytes(vault.get(entry)) for entry in photos]
     ordinary, _ = split_everyday(everyday)
-    return Task([concepts[concept_id]], {}, RetainSet({}, ordinary, [], everyday=ordinary), release.original), memories
+    retained, base = RetainSet({}, ordinary, [], everyday=ordinary), base_identity(manifest, release.original)
+    return Task([concepts[concept_id]], {}, retained, release.original, base=base), memories

@@ -51,7 +51,7 @@ class Remove(Method):
     def forget(self, original: VisionLanguageModel, task: Task, progress: Progress) -> Trained:
         settings = self.settings
         done = safetensors.torch.load(task.saved) if task.saved else {}
-        ordinary = ordinary_statistics(original, task.original, task.protected.everyday, progress)
+        ordinary = ordinary_statistics(original, task.base or task.original, task.protected.everyday, progress)
         changes: dict[Concept, list[Update]] = {}
         for number, concept in enumerate(task.concepts):
             if not (own := {k.removeprefix(f"{number}/"): v for k, v in done.items() if k.startswith(f"{number}/")}):
@@ -75,7 +75,7 @@ class Remove(Method):
         (concept,), weights = task.concepts, [m for m in memories.values() if isinstance(m, WeightMemory)]
         known = Adapter(update for memory in weights for update in memory.updates)
         with adapted(release.network, [(slice(None), known)]):
-            ordinary = ordinary_statistics(release, task.original, task.protected.everyday, progress)
+            ordinary = ordinary_statistics(release, task.base or task.original, task.protected.everyday, progress)
             progress(f"Asking about {concept.name} and its bystanders", 0, 1)
             others = [other for other in memories if other is not concept]
             sets = Sets(release, concept, replace(task, earlier=others), settings.stand_ins)

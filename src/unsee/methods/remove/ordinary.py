@@ -31,9 +31,9 @@ _STAGE = "Measuring ordinary data, once for this model"
 
 
 def ordinary_statistics(
-    model: VisionLanguageModel, original: str, everyday: Sequence[ImageFeatures], progress: Progress
+    model: VisionLanguageModel, base: str, everyday: Sequence[ImageFeatures], progress: Progress
 ) -> Statistics:
-    identity = digest_bytes(f"{_RECIPE} {original} {len(everyday)} {model.network.dtype}".encode())
+    identity = digest_bytes(f"{_RECIPE} {base} {len(everyday)} {model.network.dtype}".encode())
     path = cache_path(f"statistics-{identity[:32]}.safetensors")
     if distributed.on_main_process(path.is_file):
         return Statistics.from_tensors(safetensors.torch.load(distributed.on_main_process(path.read_bytes)))

@@ -54,6 +54,12 @@ def base_of(transaction: Transaction, original: OriginalCheckpoint, request: Req
     return Base(release, updates_of(memories.values()), memories, lacking=lacking)
 
 
+def base_identity(earlier: Manifest | None, original: str, tuned: str | None = None) -> str:
+    """For caches. Fine-tuning or an erasure makes the base another model, whose statistics are not the original's."""
+    erased = [concept.id for concept in earlier.having("erased")] if earlier else []
+    return "".join([tuned or (earlier.tuned if earlier else None) or original, *erased])
+
+
 def _to_migrate(
     vault: Vault, manifest: Manifest, original: OriginalCheckpoint, release: Source, given_again: int
 ) -> Base:

@@ -21,8 +21,9 @@ from unsee.models.source import Source
 from unsee.models.weights import apply_updates, undoing
 from unsee.report import Report
 from unsee.storage import layout
-from unsee.storage.manifest import Manifest, Original
+from unsee.storage.manifest import Original
 from unsee.workflows.forget import detector_notes, detector_verdict
+from unsee.workflows.forget.base import base_identity
 from unsee.workflows.forget.detector_prepare import check_known, find_targets, split_photos
 from unsee.workflows.forget.notes import history
 from unsee.workflows.intake.detector import Boxes
@@ -53,7 +54,7 @@ def forget_in_detector(
         base.view_cache = ViewCache(_VIEW_CACHE_BYTES)
         records = [*request.concepts.values(), *request.restoring.values(), *request.protection.kept]
         base.read([name for record in records for name in (record.name, *record.aliases)])  # refuses a long one
-        nouns = noun_index(base, _base_identity(earlier, original_digest, request.tuned), progress)
+        nouns = noun_index(base, base_identity(earlier, original_digest, request.tuned), progress)
 
         fitting = [id_ for id_ in request.concepts if id_ in (*request.named, *gated)]
         targets = find_targets(base, nouns, request, fitting, settings.synonyms, progress)
@@ -99,11 +100,6 @@ def forget_in_detector(
             )
 
         return transaction.release(Weights(source, [to_base, undoing(updates_of(memories.values()))]), measure)
-
-
-def _base_identity(earlier: Manifest | None, original: str, tuned: str | None) -> str:
-    erased = [concept.id for concept in earlier.having("erased")] if earlier else []
-    return "".join([tuned or (earlier.tuned if earlier else None) or original, *erased])
 
 
 def _stored(transaction: Transaction) -> tuple[dict[str, WeightMemory], list[str]]:

@@ -20,7 +20,7 @@ from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 from unsee.progress import Progress
 from unsee.storage.manifest import ConceptRecord
-from unsee.workflows.forget.base import Base
+from unsee.workflows.forget.base import Base, base_identity
 from unsee.workflows.forget.encoding import arrange, encode_photos, everyday_for, passages_for
 from unsee.workflows.forget.verdict import eval_spec
 from unsee.workflows.intake.forget import CHECKED, Request
@@ -78,6 +78,7 @@ def prepare(
         runtime.seed,
         earlier=[concept for id_, concept in concepts.items() if id_ in (*held, *request.restoring)],
         other_names=[sought(record).name for id_, record in request.concepts.items() if id_ not in (*new, *held)],
+        base=base_identity(transaction.earlier, original, request.tuned),
     )
     concepts = {id_: concept for id_, concept in concepts.items() if id_ not in drawn or id_ in checked}
     evaluator = Evaluator(
