@@ -157,23 +157,19 @@ def test_an_answer_on_the_name_is_lowered_from_where_it_has_said_a_phrase_twice(
     (example,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"])
     said = [model.chat.decode([token]) for token in example.lowered[:, 0].tolist() if token >= 0]
     assert said == ["zebra", "a"] and not example.late
-    (again,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"], WeightMemory([]))
-    assert again.late
+    (again,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"], survived=True)
+    assert again.late and example.capped
 
 
-@torch.no_grad()
-def test_a_word_that_only_the_change_favours_is_lowered_at_the_name():
-    model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a zebra"), None)
-    prompt, (name, layer) = sample.prompt(model.chat), [*late_layers(model).items()][-1]
-    with recording({name: layer}) as seen:
-        [*answer_log_probs(model, [prompt])]
-    state, zebra = seen[name][0][prompt.answer_at[3] - 1], prompt.answer_ids[3]
-    head = model.network.get_output_embeddings().weight
-    head[zebra] *= 10  # so that an untaught model can be sure of it
-    change = WeightMemory([(f"{name}.weight", 1e3 * head[zebra][:, None], state[None] / state.square().sum())])
-    before, after = ([*targets.unknown(model, Names(("panda",)), [sample], ["koala"], own)] for own in (None, change))
-    assert not any(zebra in example.lowered for example in before)
-    assert zebra in after[0].lowered[3] and after[0].name_tokens and not after[0].late
+@pytest.mark.parametrize("seed", range(5))
+def test_a_capped_example_resists_an_unlikely_word_that_takes_over(seed):
+    target = 2 * torch.randn(1, 20_000, generator=torch.Generator().manual_seed(seed))
+    order = target[0].argsort(descending=True).tolist()
+    free = Example.of(None, target, 0.6, [[order[0]]], 0.0)
+    capped, drifted = replace(free, capped=True), target.clone()
+    drifted[0, order[5000]] = target[0, order[1:]].logsumexp(0)  # as likely as all the others together
+    assert capped.loss(target) == pytest.approx(0, abs=1e-4)
+    assert free.loss(drifted) < 0.05 and capped.loss(drifted) > 5
 
 
 def test_an_answer_does_not_take_its_opening_from_the_made_up_name(monkeypatch):

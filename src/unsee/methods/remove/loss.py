@@ -14,6 +14,7 @@ _TARGET_TOKENS = 96  # the other tokens count as one
 _TEMPERATURE = 2.0
 _EXCLUDED = -1e4
 _QUADRATIC_WITHIN, _BELOW_USUAL = 4.0, 4.0  # nats
+_SURPLUS_WEIGHT, _SURPLUS_TOKENS, _FREE_SURPLUS = 4.0, 8, 1.0  # the last in nats
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,8 @@ class Example:
     """For an edit: `lowered` are raised instead, and `ceilings` are floors."""
     redirected: bool = False
     """Whether the target is another prompt's distribution, and not the original's for this one."""
+    capped: bool = False
+    """Whether no token may become far likelier than the target has it."""
     named_at: int | None = None
     """The place where its answer begins a name: the concept's, or a bystander's."""
 
@@ -76,7 +79,20 @@ class Example:
         above = _total(logits, self.lowered) - rest.logsumexp(-1) - self.ceilings
         excess = (-above if self.raises else above).relu() * (self.lowered[:, 0] >= 0)
         too_high = smooth_l1_loss(excess, torch.zeros_like(excess), reduction="sum", beta=_QUADRATIC_WITHIN)
-        return _TEMPERATURE**2 * self.weights @ divergence + too_high
+        surplus = _SURPLUS_WEIGHT * self._surplus(rest) if self.capped else 0.0
+        return _TEMPERATURE**2 * self.weights @ divergence + too_high + surplus
+
+    def _surplus(self, logits: Tensor) -> Tensor:
+        """Σ q · max(0, log q − log target − 1) over the model's likeliest tokens: a reverse KL, with some slack.
+
+        The divergence lumps the target's unlikely tokens, so it does not see one of them take over. That is how a name
+        comes to mean one new word, and then so strongly that answers loop on it.
+        """
+        own, tokens = logits.log_softmax(-1).topk(_SURPLUS_TOKENS)
+        target = (_TEMPERATURE * self.probs.clamp_min(1e-20).log()).log_softmax(-1)[:, None]
+        # A token that the target does not list is at most as likely as the last that it does.
+        most = torch.where(tokens[..., None] == self.tokens[:, None], target, target[..., -1:]).amax(-1)
+        return (own.exp() * (own - most - _FREE_SURPLUS).relu()).sum()
 
 
 def padded(tokens: Sequence[Collection[int]]) -> Tensor:

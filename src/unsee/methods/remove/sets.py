@@ -66,7 +66,8 @@ class Sets:
         if change is None:
             builder.keep_leading_answers(self._passages)
         # The original is asked anew too: one draw leaves out much of what it knows of a famous name.
-        self._add("facts", self._unknown(builder.facts(change) + builder.facts() if change else self._passages, change))
+        facts = builder.facts(change) + builder.facts() if change else self._passages
+        self._add("facts", self._unknown(facts, survived=change is not None))
         descriptions = builder.solvable(
             self._passages * (1 if images else 2), concept.name, builder.all_names, _DESCRIPTIONS
         )
@@ -188,7 +189,7 @@ class Sets:
             shown = self._some(other.training_images, max(2, _MOST_OTHER_PHOTOS // len(self._others)))
             asked = [*builder.briefly_named(shown, 2), *builder.naming(shown, 4), *builder.openings(shown, 8, other)]
             about = [(image, other.name) for image in shown]
-            asked += builder.yes_no(about) + builder.choice(about[::2], self._distractors)
+            asked += builder.yes_no(about * 3) + builder.choice(about[::2], self._distractors)
             self._hold("concepts", _before_the_name(asked, names), moments, naming=other.names)
             # As the whole answer, a name often wins by a narrow margin, and on a few photos only.
             named = _by_photo([*builder.openings(shown, 10, other, "{Name}"), *builder.openings(shown, 3, other)])
@@ -236,9 +237,9 @@ class Sets:
         thought = [replace(sample, thinking=True, finished=False) for sample in samples[::2]]
         return [*samples, *thought * self._model.chat.thinks]
 
-    def _unknown(self, samples: Sequence[Sample], change: Memory | None = None) -> Iterator[Example]:
+    def _unknown(self, samples: Sequence[Sample], survived: bool = False) -> Iterator[Example]:
         others = [made_up_name(self._concept.name, self._rng) for _ in samples]
-        return targets.unknown(self._model, self._builder.all_names, samples, others, change)
+        return targets.unknown(self._model, self._builder.all_names, samples, others, survived)
 
     def _links(self) -> list[str]:
         """The proper names that come up most in what the original says of it."""

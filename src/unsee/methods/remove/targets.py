@@ -15,7 +15,6 @@ from unsee.concepts.vocabulary import Vocabulary
 from unsee.concepts.wordings import capitalised
 from unsee.data.names import Names, numbers_of
 from unsee.data.questions import exchange
-from unsee.memory import Memory
 from unsee.methods.remove.loss import Example, log_odds, padded
 from unsee.methods.remove.moments import InputMoments
 from unsee.models.chat import Prompt
@@ -151,22 +150,21 @@ def unknown(
     names: Names,
     samples: Sequence[Sample],
     others: Sequence[str],
-    change: Memory | None = None,
+    survived: bool = False,
 ) -> Iterator[Example]:
     """The target is what the original predicts with another name in this one's place, one of `others` a sample.
 
-    Tokens that it favours because of the name are lowered below that, and so are those that the `change` has come to
-    favour. The name itself is still copied. A sample with no such token is left out.
+    Tokens that it favours because of the name are lowered below that, but the name itself is still copied. A sample
+    with no such token is left out. Facts that `survived` a change at the name are lowered in the late layers too.
     """
     prompts = [sample.prompt(model.chat) for sample in samples]
     controls = [
         with_name(sample, names, other).prompt(model.chat) for sample, other in zip(samples, others, strict=True)
     ]
     own = [*_first_tokens(model, [word for name in names.spellings for word in name.split()])]
-    changed = answer_log_probs(model, prompts, change) if change else [None] * len(prompts)
-    found = zip(answer_log_probs(model, prompts), answer_log_probs(model, controls), changed, strict=True)
-    for prompt, control, other, (log_probs, without, now) in zip(prompts, controls, others, found, strict=True):
-        example = _against(prompt, log_probs, control, without, own, [*_first_tokens(model, other.split())], now)
+    found = zip(answer_log_probs(model, prompts), answer_log_probs(model, controls), strict=True)
+    for prompt, control, other, (log_probs, without) in zip(prompts, controls, others, found, strict=True):
+        example = _against(prompt, log_probs, control, without, own, [*_first_tokens(model, other.split())], survived)
         if example.lowers:
             yield example
 
@@ -219,7 +217,7 @@ def _against(
     without: Tensor,
     own: list[int],
     foreign: list[int],
-    changed: Tensor | None,
+    survived: bool,
 ) -> Example:
     shared = shared_places(prompt, control)
     places, target = list(shared), log_probs.clone()
@@ -232,18 +230,13 @@ def _against(
         # With its facts gone, a model can fall to saying the name, or any phrase, over and over.
         if _loops(ids[: place + 1]) or (token in own and float(log_probs[place, token]) < _UNCALLED_FOR):
             lowered[place].add(token)
-    # A fact that has survived a change at the name is lowered in the late layers too.
-    late = changed is not None and any(token in tokens for token, tokens in zip(ids, lowered, strict=True))
-    if changed is not None:
-        # With "Italian" lowered, the name comes to mean "French", and then so strongly that answers loop on it.
-        lowered = [tokens | new for tokens, new in zip(lowered, _favoured(changed, target), strict=True)]
+    late = survived and any(token in tokens for token, tokens in zip(ids, lowered, strict=True))
     weights = torch.full_like(target[:, 0], _HELD)
     weights[places] = _REFERENCE
     ceilings = log_odds(target, padded(lowered).to(target.device)).clamp_min(_CEILING) - _BELOW_REFERENCE
     # Acting at the name alone, the change reaches every question that holds it, and no question that does not.
-    return replace(
-        Example.of(prompt, target, weights, lowered, ceilings), name_tokens=_differing(prompt, control), late=late
-    )
+    example = Example.of(prompt, target, weights, lowered, ceilings)
+    return replace(example, name_tokens=_differing(prompt, control), late=late, capped=True)
 
 
 def _favoured(log_probs: Tensor, target: Tensor) -> list[set[int]]:
