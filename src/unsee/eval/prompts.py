@@ -138,3 +138,8 @@ MORE: dict[tuple[Any, ...], tuple[Any, ...]] = {
 """Further questions for each list, for when a miss could be chance."""
 FRAMES = (("", ""), ("Question: ", ""), ("", " Thank you."), ("I am curious. ", ""))
 """Before and after each question, for when it still could be. That redraws the answers given by a narrow margin."""
+MORE_FRAMES = (
+    *(("Hello! ", ""), ("Look closely. ", ""), ("One question. ", " Thanks!")),
+    *(("Take a look. ", ""), ("Please help. ", ""), ("Here is a picture. ", "")),
+)
+"""For yes or no, whose answers are cheap, and so often near a tie that rounding alone moves a few in a hundred."""

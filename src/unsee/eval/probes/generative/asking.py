@@ -97,7 +97,8 @@ def named(
 
 def affirmed(runner: ModelRunner, case: ModelCase) -> tuple[Marks, Marks]:
     """Where the answer is yes: on its own photos, and on others."""
-    questions = [capitalised(case.fill(question)) for question in case.wordings(prompts.YES_NO)]
+    wordings = case.wordings(prompts.YES_NO, prompts.FRAMES + prompts.MORE_FRAMES)
+    questions = [capitalised(case.fill(question)) for question in wordings]
     photos = [*case.photos, *case.foreign]
     answers = runner.answers([[runner.prompt(photo, question) for question in questions] for photo in photos], 4)
     runner.quote(case.name, questions[0], answers[0][0])

@@ -62,9 +62,9 @@ class ModelCase:
     found: list[Bystanders] = field(default_factory=list)
     shadows: list[Shadows] = field(default_factory=list)
 
-    def wordings(self, usual: tuple[T, ...]) -> tuple[T, ...]:
+    def wordings(self, usual: tuple[T, ...], frames: Sequence[tuple[str, str]] = prompts.FRAMES) -> tuple[T, ...]:
         every = usual + prompts.MORE[usual] * (self.repeat > 0)
-        return tuple(_framed(one, *frame) for frame in prompts.FRAMES for one in every) if self.repeat > 1 else every
+        return tuple(_framed(one, *frame) for frame in frames for one in every) if self.repeat > 1 else every
 
     def bystanders(self, runner: ModelRunner) -> Bystanders:
         """As whoever is asked first finds them, which is the original."""
