@@ -196,8 +196,8 @@ def test_another_concepts_name_may_rise_but_not_fall():
         logits[place, example.prompt.answer_ids[place]] += shift
         return float(example.loss(logits))
 
-    assert loss_with(-1, -0.1) == pytest.approx(0.1**2 / 8, rel=0.01)
-    assert max(loss_with(-1, 0), loss_with(-1, 1), loss_with(0, -1)) < 1e-8
+    assert loss_with(-1, -0.1) == pytest.approx((0.1 + targets._SPARE) ** 2 / 8, rel=0.01)
+    assert max(loss_with(-1, targets._SPARE), loss_with(-1, 1)) < 1e-8 and loss_with(0, -1) == loss_with(0, 0)
     assert all(torch.linalg.matrix_rank(moment) == 1 for moment in held.means().values())
 
 

@@ -30,6 +30,7 @@ _SURNAME_CEILING, _SECOND_TOKEN_CEILING = -7.0, -4.0
 _WITHOUT_A_PHOTO = 0.6  # of those three: descriptions differ less than photos do, and each nat costs other names
 _OTHERS_NAME = 100.0  # its weight in A
 _TAUGHT, _SURE = 3.0, 3.0  # log-odds
+_SPARE = 0.25  # what a look-alike's name loses on new photos, where it is only just held on those of training
 _LIKELIEST, _LEAST_LIKELY, _UNCALLED_FOR = 8, -4.5, -2.5
 
 
@@ -76,7 +77,7 @@ def no_lower(
             start = min(_places(samples[len(examples)], query.prompt, names), default=0)
             logits = model.logits(hidden[path])
             raised = [[token] * (place >= start) for place, token in enumerate(query.prompt.answer_ids)]
-            floors = log_odds(logits, padded(raised).to(logits.device)).clamp_max(_SURE)
+            floors = log_odds(logits, padded(raised).to(logits.device)).add(_SPARE).clamp_max(_SURE)
             examples.append(replace(Example.of(query.prompt, logits, 0.0, raised, floors), raises=True))
             before_the_name.append(path[start])
         moments.count(before_the_name, _OTHERS_NAME)
