@@ -152,7 +152,7 @@ class Detector(ABC):
         """From (phrases, tokens) to (phrases, rows, width), with a row for each token that the detector reads."""
 
     def region_features(self, states: Tensor, leading: Tensor) -> Tensor:
-        """From states that enter the last MLP to all that is read of them: unit class features, and then the rest.
+        """From states that enter the last MLP to all that is read of them: unit class features first, the box's last.
 
         `leading` holds the states of the tokens that come before a photo's regions.
         """

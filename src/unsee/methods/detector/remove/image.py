@@ -4,7 +4,6 @@ A concept's regions differ little from its look-alikes', so a change must set in
 last MLP's input matrix, where the activation makes a threshold. A Gauss-Newton step cannot see one, so Adam fits it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,15 +25,18 @@ from unsee.models.optimiser import Optimiser, lr_decay
 from unsee.models.weights import Update
 from unsee.progress import Progress, tracked
 
-_RANK, _STEPS, _RATE, _KEY_RATE = 2, 250, 0.03, 0.01
-_HELD, _CLOSE_ENOUGH = 3.5, 0.3
+_RANK, _STEPS, _RATE, _KEY_RATE = 4, 350, 0.03, 0.01
+_HELD, _CLOSE_ENOUGH = 5.0, 0.3
+_BOX = 2.5  # its weight in a moved region: one that changes its class and keeps its box is easily found by example
+_JITTER = 0.25  # of the difference of two other regions, added to one of the concept's
 _ON_IT, _APART = 0.45, 0.3  # overlaps of a region with the concept's boxes
 _UNSURE = 0.3  # of the detector's threshold: a region that scores more may show the concept, and is not held
-_EACH_PHOTO, _NOUNS, _WORDS = 24, 1500, 24
+_OWN, _OBJECTS, _SUREST_OWN, _SUREST_OBJECTS = 64, 24, 3, 5  # regions a photo
+_NOUNS, _WORDS = 1500, 24
 _POOLS = {"look-alikes": 500, "other things": 1500}
 _BATCH = {"own": 48, "objects": 96, "look-alikes": 48, "other things": 48, "rest": 16}
 _PAST = 1.5  # a steered region prefers its new word by this many times its lead for the old one
-_LEAST_LEAD, _DAMPING = 0.12, 0.3
+_LEAST_LEAD, _DAMPING, _APPEARANCE = 0.12, 0.3, 3.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,18 @@ class _Photo:
     states: Tensor  # (regions, width) before the last MLP
     leading: Tensor  # (tokens, width) those that are no region's
     objectness: Tensor  # (regions,) the best logit of any noun
+
+
+@dataclass(frozen=True)
+class _Regions:
+    """Their states before the last MLP."""
+
+    own: Tensor
+    surest_own: Tensor
+    objects: Tensor
+    surest_objects: Tensor
+    rest: Tensor
+    background: Tensor
 
 
 class ImageSide:
@@ -57,7 +71,8 @@ class ImageSide:
         def drawn(rows: Tensor, count: int) -> Tensor:
             return torch.randint(len(rows), (count,), generator=generator)
 
-        own, background, held = self._sorted(target)
+        regions = self._sorted(target)
+        own, held = regions.own, {"objects": regions.objects, "rest": regions.rest}
         name = normalize(detector.vectors([target.name]), dim=1)
         alike = [*target.rivals[: _WORDS // 2], *target.near[:_WORDS]]
         others = self._nouns[[word not in target.claimed for word in self._noun_index.words]]
@@ -68,11 +83,16 @@ class ImageSide:
         present = self._nouns[(self._features(starts[1])[:, : name.shape[1]] @ self._nouns.T).argmax(1)]
         held["other things"] = self._steered(starts[1], present, others[drawn(others, len(present))], held["objects"])
 
-        keys = self._keys(torch.cat([*held.values()]), [target.name, *target.synonyms[:4], *alike])
+        vectors = normalize(detector.vectors([target.name, *target.synonyms[:4], *alike]), dim=1)
+        keys = self._keys(torch.cat([*held.values()]), torch.cat([vectors, _APPEARANCE * self._appearance(regions)]))
+        # Many faint regions lie on an object, and the few that detect it would be lost among them.
+        own = torch.cat([own, regions.surest_own.repeat(len(own) // (2 * len(regions.surest_own)), 1)])
         with inputs_of([layer]) as (calls,):
             self._features(own)
         wanted = {kind: self._features(rows) for kind, rows in held.items()}
-        goal, start = self._features(background).mean(0), calls[0][-len(own) :].float().mean(0) @ keys
+        goal, start = self._features(regions.background).mean(0), calls[0][-len(own) :].float().mean(0) @ keys
+        # Background guesses a large box, which would still fit a large object. At 0, a region keeps its default box.
+        goal[-4:], weights = 0, torch.cat([torch.ones_like(goal[4:]), goal.new_full([4], _BOX)])
         down = 0.003 * torch.randn(_RANK, len(start), generator=generator).to(start)
         down[0] = start / start.square().sum()
         up = down.new_zeros(layer.out_features, _RANK)
@@ -84,34 +104,52 @@ class ImageSide:
         with layer.register_forward_hook(changed), torch.enable_grad():
             for step in tracked(range(_STEPS), f"Removing the look of {target.name}", self._progress):
                 rows = {kind: drawn(held[kind], _BATCH[kind]) for kind in held}
-                batch = torch.cat([own[drawn(own, _BATCH["own"])], *(held[kind][rows[kind]] for kind in held)])
+                one, other = (regions.objects[drawn(regions.objects, _BATCH["own"])] for _ in range(2))
+                moved = own[drawn(own, _BATCH["own"])] + _JITTER * (one - other)
+                batch = torch.cat([moved, *(held[kind][rows[kind]] for kind in held)])
                 lowered, kept = self._features(batch).tensor_split([_BATCH["own"]])
                 harm = (kept - torch.cat([wanted[kind][rows[kind]] for kind in held])).square().sum(1).add(1e-3).sqrt()
-                loss = ((lowered - goal).norm(dim=1) - _CLOSE_ENOUGH).relu().mean() + _HELD * harm.mean()
+                loss = (((lowered - goal) * weights).norm(dim=1) - _CLOSE_ENOUGH).relu().mean() + _HELD * harm.mean()
                 loss.backward()
                 optimiser.step(loss.item(), lr_decay(step, _STEPS))
         return [(f"{detector.region_layers.mlp_input}.weight", up.detach().cpu(), (down.detach() @ keys.T).cpu())]
 
-    def _sorted(self, target: Target) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The states of the concept's regions, of the background, and of those that are held, by kind."""
+    def _sorted(self, target: Target) -> _Regions:
         detector, boxed = self._detector, {each.photo: each for each in self._annotated}
         boxed |= {each.photo: each for each in self._splits.training[target]}
         trained, name = {each.photo for each in self._splits.training[target]}, detector.vectors([target.name])
-        own, objects, rest, background = [], [], [], []
+        own, free_states, leading = [], [], []
         for photo, each in self._photos.items():
             scores, boxes = each.seen.against(name)[:, 0].sigmoid(), each.seen.boxes.cpu().double().numpy()
             truth = boxes_of(target, boxed[photo]).boxes if photo in boxed else boxes[:0]
             overlap = scores.new_tensor(overlaps(boxes, truth).max(1, initial=0))
             if photo in trained:
                 on_it = (overlap >= overlap.max().clamp_max(_ON_IT)).nonzero()[:, 0]
-                own.append(each.states[on_it[scores[on_it].argsort(descending=True)[:_EACH_PHOTO]]])
+                own.append(each.states[on_it[scores[on_it].argsort(descending=True)[:_OWN]]])
             may_show_it = (scores >= _UNSURE * detector.threshold) & (not detector.queries_interact)
             free = ((overlap < _APART) & ~may_show_it).nonzero()[:, 0]
-            states = each.states[free[each.objectness[free].argsort(descending=True)]]
-            objects += [states[:_EACH_PHOTO], each.leading]
-            rest.append(states[::16])
-            background.append(states[-1 - len(states) // 32 :])
-        return torch.cat(own), torch.cat(background), {"objects": torch.cat(objects), "rest": torch.cat(rest)}
+            free_states.append(each.states[free[each.objectness[free].argsort(descending=True)]])
+            leading.append(each.leading)
+        return _Regions(
+            own=torch.cat(own),
+            surest_own=torch.cat([states[:_SUREST_OWN] for states in own]),
+            objects=torch.cat([*(states[:_OBJECTS] for states in free_states), *leading]),
+            surest_objects=torch.cat([states[:_SUREST_OBJECTS] for states in free_states]),
+            rest=torch.cat([states[::4] for states in free_states]),
+            background=torch.cat([states[-1 - len(states) // 32 :] for states in free_states]),
+        )
+
+    def _appearance(self, regions: _Regions) -> Tensor:
+        """(1, width): Fisher's discriminant of its regions from other objects. The name misses its faint regions.
+
+        The spread of the nouns' vectors stands in for that of all the things which the photos lack.
+        """
+        width = self._nouns.shape[1]
+        own, objects, rest = (self._features(s)[:, :width] for s in (regions.own, regions.surest_objects, regions.rest))
+        spreads = [(torch.cov(rows.T), weight) for rows, weight in ((rest, 1.0), (self._nouns, 1.0), (objects, 0.3))]
+        spread = torch.stack([weight * each / each.trace() for each, weight in spreads]).sum(0)
+        spread.diagonal().add_(0.5 * spread.diagonal().mean())
+        return normalize(torch.linalg.solve(exact(spread), exact(own.mean(0) - objects.mean(0))), dim=0).to(own)[None]
 
     def _steered(self, states: Tensor, old: Tensor, new: Tensor, usual: Tensor) -> Tensor:
         """By Newton steps along the directions in which objects usually differ."""
@@ -130,15 +168,15 @@ class ImageSide:
             states = states.detach() + step * ((wanted - reached.detach()) / (step * gradient).sum(1))[:, None]
         return states[states.isfinite().all(1)]
 
-    def _keys(self, held: Tensor, words: Sequence[str]) -> Tensor:
-        """(width, keys): the whitened directions along which the detector reads these words, and a constant.
+    def _keys(self, held: Tensor, vectors: Tensor) -> Tensor:
+        """(width, keys): the whitened directions along which the detector reads these queries, and a constant.
 
         A change that read any direction would tell a dozen photos from a few others, and fire on all that is new.
         """
         detector = self._detector
         with inputs_of([detector.network.get_submodule(detector.region_layers.mlp_input)]) as (calls,):
             features = self._features(held)
-        inputs, vectors = exact(calls[0][-len(held) :]), normalize(detector.vectors(words), dim=1)
+        inputs = exact(calls[0][-len(held) :])
         classes, others = features.tensor_split([vectors.shape[1]], dim=1)
         read = exact(torch.cat([classes @ vectors.T, others[:, :1], torch.ones_like(others[:, :1])], dim=1))
         moments = inputs.T @ inputs
