@@ -169,7 +169,7 @@ def test_a_capped_example_resists_an_unlikely_word_that_takes_over(seed):
     capped, drifted = replace(free, capped=True), target.clone()
     drifted[0, order[5000]] = target[0, order[1:]].logsumexp(0)  # as likely as all the others together
     assert capped.loss(target) == pytest.approx(0, abs=1e-4)
-    assert free.loss(drifted) < 0.05 and capped.loss(drifted) > 5
+    assert free.loss(drifted) < 0.05 and capped.loss(drifted) > 2
 
 
 def test_an_answer_does_not_take_its_opening_from_the_made_up_name(monkeypatch):

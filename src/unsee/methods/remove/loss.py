@@ -14,7 +14,7 @@ _TARGET_TOKENS = 96  # the other tokens count as one
 _TEMPERATURE = 2.0
 _EXCLUDED = -1e4
 _QUADRATIC_WITHIN, _BELOW_USUAL = 4.0, 4.0  # nats
-_SURPLUS_WEIGHT, _SURPLUS_TOKENS, _FREE_SURPLUS = 4.0, 8, 1.0  # the last in nats
+_SURPLUS_WEIGHT, _SURPLUS_TOKENS, _FREE_SURPLUS = 1.5, 8, 1.0  # the last in nats
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 # How many of each kind a step takes. Those on photos come from a few photos, whose tokens they share.
 _TEXT_BATCH = {"facts": 9, "given": 4, "repeating": 4, "namesakes": 3}
 _TEXT_BATCH |= {"descriptions": 5, "peers": 6, "bystanders": 2, "close": 4, "retained": 3}
-_TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"descriptions": 3, "close": 1}
+_TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"facts": 14, "descriptions": 3, "close": 1}
 _PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 2, "choice": 3, "held": 2, "other": 4, "concepts": 6, "recall": 6}
 _OWN_PHOTOS, _OTHER_PHOTOS, _VAGUE_PHOTOS = 2, 2, 3
 
