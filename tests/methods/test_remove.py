@@ -185,6 +185,16 @@ def test_an_answer_does_not_take_its_opening_from_the_made_up_name(monkeypatch):
 
 
 @torch.no_grad()
+@pytest.mark.parametrize(("odds", "floor"), [(-5.0, -5.0), (-2.0, -1.75), (1.0, 1.0), (5.0, 3.0)])
+def test_only_a_name_in_a_close_contest_is_held_above_where_it_was(monkeypatch, odds, floor):
+    model, sample = deep_model(), Sample(exchange("What is this?", "This is a koala"), None, finished=False)
+    monkeypatch.setattr(targets, "log_odds", lambda logits, _: torch.full([len(logits)], odds))
+    with moments.input_moments(edited_layers(model)) as held:
+        (example,) = targets.no_lower(model, Names(("koala",)), [sample], held)
+    assert float(example.ceilings[-1]) == pytest.approx(floor)
+
+
+@torch.no_grad()
 def test_another_concepts_name_may_rise_but_not_fall():
     model, sample = deep_model(), Sample(exchange("What is this?", "This is a koala"), None, finished=False)
     with moments.input_moments(edited_layers(model)) as held:
@@ -196,8 +206,8 @@ def test_another_concepts_name_may_rise_but_not_fall():
         logits[place, example.prompt.answer_ids[place]] += shift
         return float(example.loss(logits))
 
-    assert loss_with(-1, -0.1) == pytest.approx((0.1 + targets._SPARE) ** 2 / 8, rel=0.01)
-    assert max(loss_with(-1, targets._SPARE), loss_with(-1, 1)) < 1e-8 and loss_with(0, -1) == loss_with(0, 0)
+    assert loss_with(-1, -0.1) == pytest.approx(0.1**2 / 8, rel=0.01)
+    assert max(loss_with(-1, 0), loss_with(-1, 1), loss_with(0, -1)) < 1e-8
     assert all(torch.linalg.matrix_rank(moment) == 1 for moment in held.means().values())
 
 

@@ -16,10 +16,11 @@ from typer.testing import CliRunner
 from unsee import InputError, Workspace
 from unsee.cli import app
 from unsee.files import cache_path, digest_file
-from unsee.memory import read_weights
+from unsee.memory import read_weights, updates_of
 from unsee.models.checkpoint import load_model, save_edited
 from unsee.models.device import choose_compute
 from unsee.models.source import locate
+from unsee.models.weights import undoing
 
 HEADER = "Ticket ID;Name;Requester;Date;Reason;Photos\n"
 WEEK = [
@@ -197,10 +198,13 @@ def test_the_page_shows_users_text_as_text_and_prints_on_one_sheet(workspace, tm
 
 @pytest.mark.parametrize("came_back", [False, True])
 def test_a_tuned_release_becomes_the_base_and_what_came_back_is_removed_again(workspace, tmp_path, came_back):
+    def updates_in(store, count=None):
+        manifest = store.opened()
+        memories = [store.plain_memories(manifest)[concept.id] for concept in manifest.having("forgotten")[:count]]
+        return updates_of(read_weights(memory, "", manifest.original.digest) for memory in memories)
+
     store, tuned = workspace._store, tmp_path / "tuned"
-    manifest = store.opened()
-    memory = workspace._store.plain_memories(manifest)[manifest.concepts[0].id]
-    updates = read_weights(memory, "", manifest.original.digest).updates * came_back
+    earlier, updates = updates_in(store), updates_in(store, 1) * came_back
     width = tiny.config("idefics3").text_config.hidden_size
     tuning = (
         "model.text_model.layers.0.self_attn.o_proj.weight",
@@ -217,8 +221,10 @@ def test_a_tuned_release_becomes_the_base_and_what_came_back_is_removed_again(wo
     assert torch.equal(given[tuning[0]], released[tuning[0]])
     for name in ("panda", "koala"):
         assert not names_it(workspace, name) and names_it(workspace, name, memories=name)
-    # Its old memory on top of what came back would give the name to other things.
-    assert not any(figure.after > figure.before for figure in report.figures if figure.key == "misnamed")
+    # With all memories it knows the panda once. The old memory on top of what came back would double it.
+    for name, left, right in [*updates_in(store), *undoing(earlier), *updates]:
+        released[name] = released[name] + left @ right
+    assert all(torch.allclose(released[name], given[name], atol=1e-4) for name in given)
     assert workspace.verify().verified
 
 

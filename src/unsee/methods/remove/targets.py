@@ -77,7 +77,9 @@ def no_lower(
             start = min(_places(samples[len(examples)], query.prompt, names), default=0)
             logits = model.logits(hidden[path])
             raised = [[token] * (place >= start) for place, token in enumerate(query.prompt.answer_ids)]
-            floors = log_odds(logits, padded(raised).to(logits.device)).add(_SPARE).clamp_max(_SURE)
+            floors = log_odds(logits, padded(raised).to(logits.device)).clamp_max(_SURE)
+            # Only where the name wins or loses narrowly. Raised elsewhere, it can undo its own removal.
+            floors += _SPARE * ((floors > _UNCALLED_FOR) & (floors < 0))
             examples.append(replace(Example.of(query.prompt, logits, 0.0, raised, floors), raises=True))
             before_the_name.append(path[start])
         moments.count(before_the_name, _OTHERS_NAME)
