@@ -200,8 +200,8 @@ def test_the_page_shows_users_text_as_text_and_prints_on_one_sheet(workspace, tm
 def test_a_tuned_release_becomes_the_base_and_what_came_back_is_removed_again(workspace, tmp_path, came_back):
     def updates_in(store, count=None):
         manifest = store.opened()
-        memories = [store.plain_memories(manifest)[concept.id] for concept in manifest.having("forgotten")[:count]]
-        return updates_of(read_weights(memory, "", manifest.original.digest) for memory in memories)
+        memories, concepts = store.plain_memories(manifest), manifest.having("forgotten")[:count]
+        return updates_of(read_weights(memories[concept.id], "", manifest.original.digest) for concept in concepts)
 
     store, tuned = workspace._store, tmp_path / "tuned"
     earlier, updates = updates_in(store), updates_in(store, 1) * came_back

@@ -92,7 +92,8 @@ class ImageSide:
         wanted = {kind: self._features(rows) for kind, rows in held.items()}
         goal, start = self._features(regions.background).mean(0), calls[0][-len(own) :].float().mean(0) @ keys
         # Background guesses a large box, which would still fit a large object. At 0, a region keeps its default box.
-        goal[-4:], weights = 0, torch.cat([torch.ones_like(goal[4:]), goal.new_full([4], _BOX)])
+        weights = torch.ones_like(goal)
+        goal[-4:], weights[-4:] = 0, _BOX
         down = 0.003 * torch.randn(_RANK, len(start), generator=generator).to(start)
         down[0] = start / start.square().sum()
         up = down.new_zeros(layer.out_features, _RANK)
