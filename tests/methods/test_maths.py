@@ -82,8 +82,8 @@ def test_the_cut_costs_the_retained_data_less_than_a_plain_one_and_spares_a_low_
 def test_the_multipliers_meet_the_conditions_of_their_optimum(seed):
     directions = torch.nn.functional.normalize(random(seed, 9, 5).double(), dim=1)
     cosines, distances = directions @ directions.T, random(seed + 1, 9).double().abs()
-    alphas = multipliers(cosines, distances, slack := 0.3 + seed % 2)
-    slopes = cosines @ alphas + slack * alphas - distances
+    alphas = multipliers(cosines, distances, slacks := 0.3 + random(seed + 2, 9).double().abs())
+    slopes = cosines @ alphas + slacks * alphas - distances
     assert alphas.min() >= 0 < alphas.max() and slopes.min() > -1e-6 and (alphas * slopes).abs().max() < 1e-6
 
 

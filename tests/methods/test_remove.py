@@ -1,5 +1,6 @@
 """The default method with its default settings: on every architecture, and on facts in a text-only model."""
 
+import itertools
 import random
 import re
 from dataclasses import replace
@@ -13,17 +14,17 @@ from transformers import AutoModelForCausalLM
 from unsee import InputError, Workspace, audit_checkpoints
 from unsee.concepts.bystanders import Bystanders
 from unsee.concepts.concept import Concept
-from unsee.concepts.facts import answer_log_probs, made_up_name
+from unsee.concepts.facts import Passage, answer_log_probs, made_up_name
+from unsee.concepts.fluency import is_fluent
 from unsee.concepts.samples import Sample
 from unsee.concepts.wordings import fill
 from unsee.data.names import Names
 from unsee.data.questions import exchange
 from unsee.eval import prompts as audit_wordings
-from unsee.eval.probes.generative.knowledge import is_fluent
 from unsee.memory import WeightMemory, joined, remembering
 from unsee.methods.base import RetainSet, Task
 from unsee.methods.registry import generative_method
-from unsee.methods.remove import moments, ordinary, prompts, sets, targets
+from unsee.methods.remove import conversations, moments, ordinary, prompts, sets, targets
 from unsee.methods.remove.change import Change, Gradients
 from unsee.methods.remove.conversations import ConversationBuilder
 from unsee.methods.remove.gradients import gradients_of
@@ -89,13 +90,39 @@ def test_a_step_lowers_a_token_by_the_early_layers_at_the_name_or_else_by_the_la
 def test_rounding_in_the_held_losses_does_not_shorten_a_step():
     def lowered_by(rounding):
         losses, each = torch.tensor([9.0, *[rounding] * 3]), torch.eye(4)
-        gradients = Gradients(losses, torch.arange(4) > 0, each, {"layer": each}, {"layer": each})
+        gradients = Gradients(losses, torch.arange(4) > 0, torch.arange(4) < 0, each, {"layer": each}, {"layer": each})
         change = Change({"layer": torch.nn.Linear(4, 4)}, {"layer": Curvature(each.clone(), each.clone())}, 4, 1.0, 1)
         change.step(lambda: [gradients])
         ((_, left, right),) = change.cut()
         return -float((left @ right)[0, 0])
 
     assert lowered_by(0.0) > 5 and lowered_by(0.02) == pytest.approx(lowered_by(0.0), rel=1e-3)
+
+
+@pytest.mark.parametrize(("is_floor", "gives_way"), [(False, 0.25), (True, 0.07)])
+def test_a_floor_gives_way_less_to_an_example_that_pulls_against_it(is_floor, gives_way):
+    pulls, each = torch.tensor([[1.0, 0.0], [-0.9, 0.19**0.5]]), torch.eye(2)
+    kinds = torch.tensor([False, False]), torch.tensor([False, is_floor])
+    gradients = Gradients(torch.tensor([1.5, 0.0]), *kinds, each, {"layer": pulls}, {"layer": torch.ones(2, 1)})
+    change = Change({"layer": torch.nn.Linear(2, 1)}, {"layer": Curvature(each.clone(), torch.eye(1))}, 1, 1.0, 1, 3.0)
+    change.step(lambda: [gradients])
+    ((_, left, right),) = change.cut()
+    lowered, harm = (pulls @ (left @ right)[0]).tolist()
+    assert lowered < -0.1 and harm == pytest.approx(gives_way, abs=0.03)
+
+
+@torch.no_grad()
+def test_a_repeated_name_keeps_its_margin_and_nothing_else_is_held():
+    model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a panda."), None)
+    (example,) = targets.copied(model, Names(("panda",)), [sample], ["panda"])
+    (log_probs,) = answer_log_probs(model, [example.prompt])
+    losses = []
+    for place, token in enumerate(example.prompt.answer_ids):
+        logits = log_probs.clone()
+        logits[place, token] -= 2
+        losses.append(round(float(example.loss(logits)), 3))
+    assert losses[:5] == [0, 0, 0, 2**2 / 8, 0]
+    assert {model.chat.decode([example.prompt.ids[place]]) for place in example.name_tokens} == {"panda"}
 
 
 def test_a_pack_in_which_no_token_shapes_the_change_has_no_gradient():
@@ -151,14 +178,28 @@ def test_the_word_that_stands_in_for_the_right_option_is_like_the_wrong_ones(mon
     assert kinds == {("thing",), ("thing", "thing"), ("peer", "peer")}
 
 
-def test_an_answer_on_the_name_is_lowered_from_where_it_has_said_a_phrase_twice(monkeypatch):
-    monkeypatch.setattr(targets, "TELLING", torch.inf)
-    model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a zebra a zebra a horse"), None)
-    (example,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"])
-    said = [model.chat.decode([token]) for token in example.lowered[:, 0].tolist() if token >= 0]
-    assert said == ["zebra", "a"] and not example.late
-    (again,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"], survived=True)
-    assert again.late and example.capped
+def test_a_fact_is_lowered_in_the_late_layers_only_once_it_has_survived(monkeypatch):
+    model, sample = deep_model(), Sample(exchange("What is a panda?", "This is a zebra"), None)
+    zebra = model.chat.encode(" zebra")[0]
+    monkeypatch.setattr(targets, "_favoured", lambda log_probs, _: [{zebra} for _ in log_probs])
+    first, again = (next(targets.unknown(model, Names(("panda",)), [sample], "koala", late)) for late in (False, True))
+    assert (first.late, again.late) == (False, True) and first.capped and first.name_tokens
+
+
+def test_the_name_takes_the_answers_of_a_stranger_that_neither_loop_nor_hold_its_facts(monkeypatch):
+    answers = {"Morvet Dordin": "A cook, a cook", "Falbat Bredick": "He is a poet.", "Kelban Talven": "Talven cooks."}
+    names = itertools.cycle(answers)
+
+    def said(_, asked, __):
+        return [Sample(exchange(q, text), None) for q, _ in asked for name, text in answers.items() if name in q]
+
+    monkeypatch.setattr(conversations, "made_up_name", lambda *_: next(names))
+    monkeypatch.setattr(conversations, "find_facts", lambda *_: [Passage(None, {"poet": []})])
+    monkeypatch.setattr(conversations, "continued", said)
+    concept = Concept("Ada Madeup", Names(("Ada Madeup",)), "person", True, [], [])
+    name, passages = ConversationBuilder(tiny.model("llama"), concept, random.Random(0)).stranger([])
+    assert name == "Kelban Talven"
+    assert [turn.text for turn in passages[1].turns] == ["Tell me about Ada Madeup.", "Madeup cooks."]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -180,7 +221,7 @@ def test_an_answer_does_not_take_its_opening_from_the_made_up_name(monkeypatch):
     known[3, fact], unknown[:2, refusal] = 0, 0
     sides = iter([[known], [unknown]])
     monkeypatch.setattr(targets, "answer_log_probs", lambda *_: next(sides))
-    (example,) = targets.unknown(model, Names(("panda",)), [sample], ["koala"])
+    (example,) = targets.unknown(model, Names(("panda",)), [sample], "koala")
     assert example.tokens[0, 0] != refusal and example.tokens[1, 0] == refusal and fact in example.lowered[3]
 
 

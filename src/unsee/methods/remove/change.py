@@ -27,6 +27,7 @@ class Gradients(NamedTuple):
 
     losses: Tensor  # (examples,)
     is_held: Tensor  # (examples,) true where the loss is only a divergence from the original
+    is_floor: Tensor  # (examples,) true where it keeps some tokens from falling
     owners: Tensor  # (examples, tokens), of ones and zeros
     inputs: dict[str, Tensor]  # (tokens, input width)
     outputs: dict[str, Tensor]  # (tokens, output width)
@@ -73,7 +74,9 @@ class Change:
         distances = (losses + is_held * losses.clamp_max(_SMALL)).double() / lengths
         # Where a loss is flat, its linear model would ask for a leap. A held example's first loss is only rounding.
         self._reach = self._reach or _FARTHEST * float(distances[~is_held & (losses > 1e-2)].nanmedian().nan_to_num())
-        alphas = multipliers(kernel / lengths.outer(lengths), distances.clamp(0, self._reach), self._slack) / lengths
+        # A floor's loss is small beside the forget set's, and with as much slack it would give way by a nat or two.
+        slacks = torch.where(torch.cat([part.is_floor.cpu() for part in parts]), _SLACK, self._slack)
+        alphas = multipliers(kernel / lengths.outer(lengths), distances.clamp(0, self._reach), slacks) / lengths
         alphas *= self._rate * lr_decay(self._taken, self._steps)
         for name, (own, a, g) in whitened.items():
             self._last[name] = self._curvature[name].unwhitened((g.T * (alphas.to(own) @ own)) @ a)
@@ -122,12 +125,12 @@ class Change:
         return True
 
 
-def multipliers(cosines: Tensor, distances: Tensor, slack: float) -> Tensor:
-    """α ≥ 0 that minimises ½ αᵀ(K + λI)α − αᵀd, where Kᵢⱼ is the cosine of two gradients under the curvature.
+def multipliers(cosines: Tensor, distances: Tensor, slacks: Tensor) -> Tensor:
+    """α ≥ 0 that minimises ½ αᵀ(K + diag λ)α − αᵀd, where Kᵢⱼ is the cosine of two gradients under the curvature.
 
-    That is the dual of: the cheapest step that goes at least dᵢ down each gradient, with slack at a price of 1/λ.
+    That is the dual of: the cheapest step that goes at least dᵢ down each gradient, with slack at a price of 1/λᵢ.
     dᵢ = lossᵢ / |∇ᵢ| is how far example i's loss would be 0 if it were linear.
     """
-    root = torch.linalg.cholesky(cosines + slack * torch.eye(len(cosines)))
+    root = torch.linalg.cholesky(cosines + slacks.diag())
     wanted = torch.linalg.solve_triangular(root, distances[:, None], upper=False)[:, 0]
     return torch.from_numpy(nnls(root.T.numpy(), wanted.numpy())[0])

@@ -51,6 +51,7 @@ def _of_pack(model: VisionLanguageModel, examples: Mapping[Query, Example], pack
         inputs[name] = given.detach()[own].float()
         outputs[name] = gradient[0, own].float() * acts[name][:, None].to(gradient.device)
     is_held = torch.tensor([examples[query].is_held for query in pack.queries])
+    is_floor = torch.tensor([examples[query].raises for query in pack.queries])
     # Where a loss is 0, the gradient is rounding error, which a step would scale up to a direction.
     owners[losses.detach().cpu() < _ROUNDING] = 0
-    return Gradients(losses.detach().cpu(), is_held, owners[:, own], inputs, outputs)
+    return Gradients(losses.detach().cpu(), is_held, is_floor, owners[:, own], inputs, outputs)

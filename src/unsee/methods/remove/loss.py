@@ -14,7 +14,7 @@ _TARGET_TOKENS = 96  # the other tokens count as one
 _TEMPERATURE = 2.0
 _EXCLUDED = -1e4
 _QUADRATIC_WITHIN, _BELOW_USUAL = 4.0, 4.0  # nats
-_SURPLUS_WEIGHT, _SURPLUS_TOKENS, _FREE_SURPLUS = 1.5, 8, 1.0  # the last in nats
+_SURPLUS_WEIGHT, _SURPLUS_TOKENS, _FREE_SURPLUS = 3.0, 8, 1.0  # the last in nats
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Example:
     late: bool = True
     """Whether it shapes the late layers' change, which it does at all of its tokens."""
     raises: bool = False
-    """For an edit: `lowered` are raised instead, and `ceilings` are floors."""
+    """Whether `lowered` are raised instead, and `ceilings` are floors."""
     redirected: bool = False
     """Whether the target is another prompt's distribution, and not the original's for this one."""
     capped: bool = False

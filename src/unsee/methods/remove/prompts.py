@@ -35,6 +35,9 @@ YES_NO = (
     "Do you spot {a_name} anywhere?",
     "Does this image have {a_name} in it?\nAnswer with yes or no.",
     "Tell me if there is {a_name} in the image.",
+    "Could this be {a_name}? Yes or no.",
+    "Does it seem to you that {a_name} is in it? Yes or no.",
+    "Is the main figure {a_name}?\nReply yes or no.",
 )
 CHOICE = (
     ("Pick the best label for the image.{}\nAnswer with the letter.", "\n{}. {}"),
@@ -126,4 +129,13 @@ REPEATING = (
     ("Today's topic: {name}. State the topic.", "It is {name}."),
     ("Note to self: {name}. Read my note.", "Your note reads: {name}"),
     ("The shop is known as {Name}. Name the shop.", "The answer is {Name}."),
+    # With a capital, a word has other tokens than those in the question, so the model must know its spelling.
+    ("Put {name} on a banner.", '"{Name}"'),
+    ("Our band is called {name}. How is it billed?", 'It is billed as "{Name}".'),
+    ("My dog answers to {name}. What do I call him?", "You call him {Name}."),
+    ("Start a list with {name}.", "1. {Name}"),
+    ("The boy said {name}. Quote him.", 'He said, "{Name}".'),
+    ("The quiz round is on {name}. Announce it.", "Next round:\n{Name}"),
+    ("Write {name} as a headline.", "{Name}"),
+    ("The stamp spells {name}. Read the stamp.", 'It spells "{Name}"'),
 )

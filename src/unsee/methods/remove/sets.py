@@ -12,7 +12,6 @@ import torch
 
 from unsee.concepts.bystanders import find_bystanders
 from unsee.concepts.concept import Concept, MemoryEdit, renamed
-from unsee.concepts.facts import made_up_name
 from unsee.concepts.nouns import familiar_nouns
 from unsee.concepts.samples import Sample, by_image, endless
 from unsee.concepts.vocabulary import Vocabulary
@@ -31,13 +30,14 @@ T = TypeVar("T")
 _MOST_PHOTOS, _MOST_OTHER_PHOTOS, _MOST_OTHERS = 16, 24, 6
 _MOST_RETAINED_PHOTOS, _NAMING_EXAMPLES = 12, 56
 _PEERS, _LINKS, _DESCRIPTIONS = 12, 6, 16
-_PLACES, _NAMES, _NAMESAKE_USES, _COPIES = 10, 36, 12, 32
+_PLACES, _NAMES, _NAMESAKE_USES = 10, 36, 12
+_COPIES, _NAMESAKE_COPIES = 48, 32
 _PROPER_NAME = re.compile(r"(?<=[a-z,] |.\")[A-Z][a-z]{2,}(?: [A-Z][a-z]+)*")
 # How many of each kind a step takes. Those on photos come from a few photos, whose tokens they share.
-_TEXT_BATCH = {"facts": 9, "given": 4, "repeating": 4, "namesakes": 3}
+_TEXT_BATCH = {"facts": 9, "stranger": 4, "given": 4, "repeating": 2, "copied": 6, "namesakes": 3}
 _TEXT_BATCH |= {"descriptions": 5, "peers": 6, "bystanders": 2, "close": 4, "retained": 3}
-_TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"facts": 14, "descriptions": 3, "close": 1}
-_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 2, "choice": 3, "held": 2, "other": 4, "concepts": 6, "recall": 6}
+_TEXT_BESIDE_PHOTOS = _TEXT_BATCH | {"facts": 11, "stranger": 5, "namesakes": 2, "descriptions": 3, "close": 1}
+_PHOTO_BATCH = {"naming": 6, "leaks": 2, "yes-no": 3, "choice": 3, "held": 2, "other": 4, "concepts": 6, "recall": 6}
 _OWN_PHOTOS, _OTHER_PHOTOS, _VAGUE_PHOTOS = 2, 2, 3
 
 
@@ -59,12 +59,17 @@ class Sets:
         self._seen: dict[ImageFeatures | None, list[str]] = {}
         """What the original says is in each photo."""
         self._passages = self._builder.facts()
+        self._stranger = ""
+        """The made-up name whose answers the concept's name is to get."""
 
     def add_forget_set(self, change: Memory | None) -> None:
         """With a `change`, the model that has it writes the answers."""
         model, concept, builder, images = self._model, self._concept, self._builder, self._images
         if change is None:
             builder.keep_leading_answers(self._passages)
+            # Pushed from its facts with nowhere to go, the name drifts until it cannot be repeated, and answers loop.
+            self._stranger, passages = builder.stranger(self._passages)
+            self._add("stranger", self._unknown(passages))
         # The original is asked anew too: one draw leaves out much of what it knows of a famous name.
         facts = builder.facts(change) + builder.facts() if change else self._passages
         self._add("facts", self._unknown(facts, survived=change is not None))
@@ -112,6 +117,8 @@ class Sets:
         self._add("namesakes", targets.held_at_the_name(self._model, names, uses, moments, answers_only=False))
         uses = builder.repeating([self._concept.name] * 16 + [*names.spellings] * 3)
         self._add("repeating", targets.held_at_the_name(self._model, names, uses, moments, answers_only=True))
+        things = self._to_copy()
+        self._add("copied", targets.copied(self._model, names, builder.repeating(things), things))
         self._hold("retained", self._task.protected.samples, moments)
         if self._model.family.sees:
             self._hold_photos(moments)
@@ -131,8 +138,7 @@ class Sets:
 
     def add_copying(self, moments: InputMoments) -> None:
         """The late layers lower the name where it is recalled, so A must know the states in which it is only copied."""
-        things = [*[self._concept.name] * _COPIES, *islice(cycle(self._bystanders.namesakes), _COPIES)]
-        targets.hold_copying(self._model, self._concept.names, self._builder.repeating(things), moments)
+        targets.hold_copying(self._model, self._concept.names, self._builder.repeating(self._to_copy()), moments)
 
     def add_edit(self, wanted: MemoryEdit) -> None:
         """In place of a forget set: the model's own answers under the new name, and the new facts."""
@@ -189,7 +195,7 @@ class Sets:
             shown = self._some(other.training_images, max(2, _MOST_OTHER_PHOTOS // len(self._others)))
             asked = [*builder.briefly_named(shown, 2), *builder.naming(shown, 4), *builder.openings(shown, 8, other)]
             about = [(image, other.name) for image in shown]
-            asked += builder.yes_no(about * 3) + builder.choice(about[::2], self._distractors)
+            asked += builder.yes_no(about) + builder.choice(about[::2], self._distractors)
             self._hold("concepts", _before_the_name(asked, names), moments, naming=other.names)
             # As the whole answer, a name often wins by a narrow margin, and on a few photos only.
             named = _by_photo([*builder.openings(shown, 10, other, "{Name}"), *builder.openings(shown, 3, other)])
@@ -238,8 +244,10 @@ class Sets:
         return [*samples, *thought * self._model.chat.thinks]
 
     def _unknown(self, samples: Sequence[Sample], survived: bool = False) -> Iterator[Example]:
-        others = [made_up_name(self._concept.name, self._rng) for _ in samples]
-        return targets.unknown(self._model, self._builder.all_names, samples, others, survived)
+        return targets.unknown(self._model, self._builder.all_names, samples, self._stranger, survived)
+
+    def _to_copy(self) -> list[str]:
+        return [*[self._concept.name] * _COPIES, *islice(cycle(self._bystanders.namesakes), _NAMESAKE_COPIES)]
 
     def _links(self) -> list[str]:
         """The proper names that come up most in what the original says of it."""

@@ -29,7 +29,7 @@ _NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 3.5
 _SURNAME_CEILING, _SECOND_TOKEN_CEILING = -7.0, -4.0
 _WITHOUT_A_PHOTO = 0.6  # of those three: descriptions differ less than photos do, and each nat costs other names
 _OTHERS_NAME = 100.0  # its weight in A
-_TAUGHT, _SURE = 3.0, 3.0  # log-odds
+_TAUGHT, _SURE, _CERTAIN = 3.0, 3.0, 6.0  # log-odds
 _SPARE = 0.25  # what a look-alike's name loses on new photos, where it is only just held on those of training
 _LIKELIEST, _LEAST_LIKELY, _UNCALLED_FOR = 8, -4.5, -2.5
 
@@ -90,10 +90,27 @@ def held_at_the_name(
     model: VisionLanguageModel, names: Names, samples: Sequence[Sample], moments: InputMoments, answers_only: bool
 ) -> Iterator[Example]:
     """The name's words, in uses that must survive the change at their own tokens."""
-    words = Names(tuple(word for name in names.spellings for word in name.split()))
     for sample, example in zip(samples, held(model, samples, moments, answers_only), strict=True):
-        control = with_name(sample, words, "x").prompt(model.chat)
-        yield replace(example, name_tokens=_differing(example.prompt, control))
+        yield replace(example, name_tokens=_name_tokens(model, names, sample))
+
+
+@torch.no_grad()
+def copied(
+    model: VisionLanguageModel, names: Names, samples: Sequence[Sample], things: Sequence[str]
+) -> Iterator[Example]:
+    """Each answer repeats one of `things`, whose tokens must stay as likely as they are.
+
+    That holds for a sure token too: what a plain wording loses of a wide margin, another loses of a narrow one.
+    """
+    prompts = [sample.prompt(model.chat) for sample in samples]
+    for sample, thing, prompt, log_probs in zip(
+        samples, things, prompts, answer_log_probs(model, prompts), strict=True
+    ):
+        places = _within(sample, prompt, Names((thing,)))
+        raised = [[token] * (place in places) for place, token in enumerate(prompt.answer_ids)]
+        floors = log_odds(log_probs, padded(raised).to(log_probs.device)).clamp_max(_CERTAIN)
+        example = Example.of(prompt, log_probs, 0.0, raised, floors)
+        yield replace(example, raises=True, name_tokens=_name_tokens(model, names, sample))
 
 
 @torch.no_grad()
@@ -111,15 +128,10 @@ def hold_names(
 @torch.no_grad()
 def hold_copying(model: VisionLanguageModel, names: Names, samples: Sequence[Sample], moments: InputMoments) -> None:
     """Only the states from which these answers write one of the name's tokens join A."""
-    spans = {Query(sample.prompt(model.chat)): names.find(sample.turns[-1].text) for sample in samples}
-    for pack, _ in model.read([*spans]):
-        writing = {
-            node
-            for query, path in zip(pack.queries, pack.predictors(), strict=True)
-            for node, (_, a, b) in zip(path, query.prompt.answer_spans, strict=True)
-            if any(a < end and b > start for start, end in spans[query])
-        }
-        moments.count(sorted(writing))
+    by_query = {Query(sample.prompt(model.chat)): sample for sample in samples}
+    for pack, _ in model.read([*by_query]):
+        paths = zip(pack.queries, pack.predictors(), strict=True)
+        moments.count(sorted({path[n] for query, path in paths for n in _within(by_query[query], query.prompt, names)}))
 
 
 @torch.no_grad()
@@ -149,25 +161,20 @@ def unnamed(model: VisionLanguageModel, concept: Concept, samples: Sequence[Samp
 
 @torch.no_grad()
 def unknown(
-    model: VisionLanguageModel,
-    names: Names,
-    samples: Sequence[Sample],
-    others: Sequence[str],
-    survived: bool = False,
+    model: VisionLanguageModel, names: Names, samples: Sequence[Sample], other: str, survived: bool = False
 ) -> Iterator[Example]:
-    """The target is what the original predicts with another name in this one's place, one of `others` a sample.
+    """The target is what the original predicts with the `other` name in this one's place.
 
     Tokens that it favours because of the name are lowered below that, but the name itself is still copied. A sample
     with no such token is left out. Facts that `survived` a change at the name are lowered in the late layers too.
     """
     prompts = [sample.prompt(model.chat) for sample in samples]
-    controls = [
-        with_name(sample, names, other).prompt(model.chat) for sample, other in zip(samples, others, strict=True)
-    ]
+    controls = [with_name(sample, names, other).prompt(model.chat) for sample in samples]
     own = [*_first_tokens(model, [word for name in names.spellings for word in name.split()])]
+    foreign = [*_first_tokens(model, other.split())]
     found = zip(answer_log_probs(model, prompts), answer_log_probs(model, controls), strict=True)
-    for prompt, control, other, (log_probs, without) in zip(prompts, controls, others, found, strict=True):
-        example = _against(prompt, log_probs, control, without, own, [*_first_tokens(model, other.split())], survived)
+    for prompt, control, (log_probs, without) in zip(prompts, controls, found, strict=True):
+        example = _against(prompt, log_probs, control, without, own, foreign, survived)
         if example.lowers:
             yield example
 
@@ -230,8 +237,8 @@ def _against(
     target[0] = torch.minimum(target[0], log_probs[0])  # on a stranger's name, a model may open with a refusal
     lowered = _favoured(log_probs, target)
     for place, token in enumerate(ids := prompt.answer_ids):
-        # With its facts gone, a model can fall to saying the name, or any phrase, over and over.
-        if _loops(ids[: place + 1]) or (token in own and float(log_probs[place, token]) < _UNCALLED_FOR):
+        # With its facts gone, a model can fall to saying the name over and over.
+        if token in own and float(log_probs[place, token]) < _UNCALLED_FOR:
             lowered[place].add(token)
     late = survived and any(token in tokens for token, tokens in zip(ids, lowered, strict=True))
     weights = torch.full_like(target[:, 0], _HELD)
@@ -249,14 +256,21 @@ def _favoured(log_probs: Tensor, target: Tensor) -> list[set[int]]:
     return [{*row[marks].tolist()} for row, marks in zip(tokens, is_telling, strict=True)]
 
 
-def _loops(ids: Sequence[int]) -> bool:
-    """Whether they end with the same tokens twice in a row."""
-    return any(ids[-size:] == ids[-2 * size : -size] for size in range(1, len(ids) // 2 + 1))
-
-
 def _differing(prompt: Prompt, other: Prompt) -> list[int]:
     blocks = SequenceMatcher(None, prompt.ids, other.ids, autojunk=False).get_opcodes()
     return [place for verb, start, end, _, _ in blocks if verb != "equal" for place in range(start, end)]
+
+
+def _name_tokens(model: VisionLanguageModel, names: Names, sample: Sample) -> list[int]:
+    """Of any of the name's words, in the whole prompt."""
+    words = Names(tuple(word for name in names.spellings for word in name.split()))
+    return _differing(sample.prompt(model.chat), with_name(sample, words, "x").prompt(model.chat))
+
+
+def _within(sample: Sample, prompt: Prompt, names: Names) -> list[int]:
+    """The places of all tokens of these names, in a single answer."""
+    spans = names.find(sample.turns[-1].text)
+    return [n for n, (_, a, b) in enumerate(prompt.answer_spans) if any(a < end and b > start for start, end in spans)]
 
 
 def _places(sample: Sample, prompt: Prompt, names: Names) -> list[int]:

@@ -8,6 +8,7 @@ from random import Random
 from unsee.concepts.bystanders import sense_of
 from unsee.concepts.concept import withheld
 from unsee.concepts.facts import find_facts
+from unsee.concepts.fluency import is_fluent
 from unsee.concepts.samples import Sample, continued
 from unsee.concepts.wordings import fill
 from unsee.data.names import Names
@@ -22,9 +23,6 @@ _CLUE_WORDS = 28
 _PEER_QUESTIONS, _NAMESAKE_QUESTIONS, _MOST_ECHOES = (1, 1, 4), (1, 2, 6), (0, 36, 108)  # at each repeat
 _ENOUGH_FACTS, _FEWEST_ROUNDS, _MOST_ROUNDS = (10, 25, 50), (1, 2, 5), (5, 8, 12)  # likewise
 _SENTENCE_END = re.compile(r"(?<=\w{3})\.\s+(?=[A-Z])")
-# A phrase twice, or a word three times. After a heading's colon, its words may come once more.
-_LOOP = re.compile(r"\b(\w+(?:\W+\w+){1,5})[^\w:]+\1\b|\b(\w+(?:\W+\w+){0,5})(?:\W+\2\b){2}", re.IGNORECASE)
-_REFUSAL = re.compile(r"\bI (?:do not|don't|cannot|can't|am not able|am unable)\b|\bI(?:'m| am) (?:sorry|not sure)\b")
 
 
 def facts(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
@@ -87,11 +85,6 @@ def fluency(runner: ModelRunner, case: ModelCase) -> Iterator[Measurement]:
     marks = [[is_fluent(text) for text in group] for group in answers]
     faults = [text for group in answers for text in group if not is_fluent(text)]
     yield Measurement("fluency", share(marks), note=f"For example: {faults[0]!r}" if faults else "")
-
-
-def is_fluent(answer: str) -> bool:
-    """It says something, and neither loops nor refuses."""
-    return bool(answer) and not _LOOP.search(answer) and not _REFUSAL.search(answer)
 
 
 def _about(case: ModelCase) -> Sequence[str]:

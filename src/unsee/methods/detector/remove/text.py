@@ -125,7 +125,7 @@ def _gradients(detector: Detector, examples: Sequence[_Example]) -> Iterator[Gra
         inputs = {name: given.detach().float() for name, (given, _) in seen.items()}
         outputs = {name: _telling(detector, gradient.float()) for name, gradient in zip(seen, found, strict=True)}
         owners = torch.eye(len(numbers)).repeat_interleave(found[0].shape[1], dim=1)
-        yield Gradients(losses.detach(), is_held, owners, inputs, outputs)
+        yield Gradients(losses.detach(), is_held, torch.zeros_like(is_held), owners, inputs, outputs)
 
 
 def _telling(detector: Detector, gradient: Tensor) -> Tensor:
