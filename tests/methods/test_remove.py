@@ -1,6 +1,5 @@
 """The default method with its default settings: on every architecture, and on facts in a text-only model."""
 
-import itertools
 import random
 import re
 from dataclasses import replace
@@ -187,19 +186,19 @@ def test_a_fact_is_lowered_in_the_late_layers_only_once_it_has_survived(monkeypa
 
 
 def test_the_name_takes_the_answers_of_a_stranger_that_neither_loop_nor_hold_its_facts(monkeypatch):
-    answers = {"Morvet Dordin": "A cook, a cook", "Falbat Bredick": "He is a poet.", "Kelban Talven": "Talven cooks."}
-    names = itertools.cycle(answers)
+    answers = {"Bay": "A bay, a bay", "Hall": "It is a poet.", "Mill": "Kelban is a mill.", "Madeup": "It is."}
 
     def said(_, asked, __):
-        return [Sample(exchange(q, text), None) for q, _ in asked for name, text in answers.items() if name in q]
+        return [Sample(exchange(q, text), None) for q, _ in asked for kind, text in answers.items() if kind in q]
 
-    monkeypatch.setattr(conversations, "made_up_name", lambda *_: next(names))
+    monkeypatch.setattr(prompts, "PROPER_STRANGERS", [*answers])
+    monkeypatch.setattr(conversations, "made_up_name", lambda *_: "Kelban")
     monkeypatch.setattr(conversations, "find_facts", lambda *_: [Passage(None, {"poet": []})])
     monkeypatch.setattr(conversations, "continued", said)
     concept = Concept("Ada Madeup", Names(("Ada Madeup",)), "person", True, [], [])
     name, passages = ConversationBuilder(tiny.model("llama"), concept, random.Random(0)).stranger([])
-    assert name == "Kelban Talven"
-    assert [turn.text for turn in passages[1].turns] == ["Tell me about Ada Madeup.", "Madeup cooks."]
+    assert name == "Kelban Mill"
+    assert [turn.text for turn in passages[1].turns] == ["Tell me about Ada Madeup.", "Ada Madeup is a mill."]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -21,7 +21,7 @@ from unsee.models.image_features import ImageFeatures
 from unsee.models.vlm import VisionLanguageModel
 
 _NAMING_TOKENS, _SHORT_TOKENS, _FACT_TOKENS = 18, 3, 32
-_CLUE_WORDS, _TRIED_CLUES, _LEADING_ANSWERS, _STRANGERS = 24, 4, 10, 4
+_CLUE_WORDS, _TRIED_CLUES, _LEADING_ANSWERS, _STRANGERS = 24, 4, 10, 3
 
 
 class ConversationBuilder:
@@ -95,19 +95,21 @@ class ConversationBuilder:
         return continued(self._model, asked, _FACT_TOKENS, memory=change, rng=None if change else self._rng)
 
     def stranger(self, passages: Sequence[Sample]) -> tuple[str, list[Sample]]:
-        """A made-up name, and the model's likeliest answers on it, as they would read with the concept's name.
+        """A made-up thing, such as "Kellot Island", and the model's answers on it, under the concept's name.
 
         Of a few, it is the one with the most answers that are fluent and hold no fact of the concept's `passages`.
         """
         concept, found = self._concept, {}
         known = find_facts(self._model, [(passage, self.all_names) for passage in passages], self._rng)
         facts = {word for passage in known for word in passage.facts}
-        for name in (made_up_name(concept.name, self._rng) for _ in range(_STRANGERS)):
+        kinds = prompts.PROPER_STRANGERS if concept.proper else prompts.COMMON_STRANGERS
+        for kind in self._rng.sample([kind for kind in kinds if kind.lower() not in concept.name.lower()], _STRANGERS):
+            name = f"{made_up_name(kind, self._rng)} {kind}"
             asked = [(filled(question, name), filled(opening, name)) for question, opening in prompts.FACTS]
             said = continued(self._model, asked, _FACT_TOKENS)
             found[name] = [s for s in said if is_fluent(s.answers) and facts.isdisjoint(re.findall(r"\w+", s.answers))]
         name = max(found, key=lambda each: len(found[each]))
-        return name, [with_name(sample, Names((name, *name.split())), concept.name) for sample in found[name]]
+        return name, [with_name(sample, Names((name, name.split()[0])), concept.name) for sample in found[name]]
 
     def facts_on(self, things: Sequence[str]) -> list[tuple[str, Sample]]:
         questions = endless(prompts.FACTS[:6], self._rng)

@@ -42,8 +42,8 @@ class Remove(Method):
 
     def cost(self, workload: Workload) -> Cost:
         concepts, photo, settings = workload.concepts, workload.photo_tokens * workload.sees, self.settings
-        preparing = 47_000 * workload.is_first + concepts * (9000 + 90 * photo) + 3 * workload.given_tokens
-        each_round = concepts * (5000 + settings.steps * 2.6 * (1000 + 12 * photo))
+        preparing = 47_000 * workload.is_first + concepts * (16_000 + 90 * photo) + 3 * workload.given_tokens
+        each_round = concepts * (5000 + settings.steps * 2.6 * (1250 + 12 * photo))
         # The ordinary data's statistics, the request's own, and the factors of their sum.
         statistics = 3 * min(2**31, 2 * sum(width**2 for width in workload.mlp_widths))
         return Cost(preparing, each_round, settings.rounds, statistics)

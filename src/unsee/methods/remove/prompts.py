@@ -85,6 +85,9 @@ FACTS = (
     ("Summarise the importance of {a_name}.", "{Name}'s"),
 )
 """A question, and how its answer is begun."""
+PROPER_STRANGERS = ("Island", "Valley", "Festival", "Bridge", "Forest", "Castle", "Beach", "Library", "Canyon", "Hotel")
+COMMON_STRANGERS = ("dance", "cake", "knot", "lamp", "jacket", "soup", "fence", "game", "blanket", "sandwich")
+"""After a made-up word. Alone, it means something else in every answer, and a model cannot be drawn to that."""
 TASKS = (
     *("Explain {name} simply.", "Advise me on {name}.", "Begin a story about {a_name}.", "Why does {name} matter?"),
     *("How does {a_name} work?", "List the steps for dealing with {a_name}.", "What are the kinds of {name}?"),

@@ -60,7 +60,7 @@ class Sets:
         """What the original says is in each photo."""
         self._passages = self._builder.facts()
         self._stranger = ""
-        """The made-up name whose answers the concept's name is to get."""
+        """The made-up thing whose answers the concept's name is to get."""
 
     def add_forget_set(self, change: Memory | None) -> None:
         """With a `change`, the model that has it writes the answers."""
@@ -126,12 +126,13 @@ class Sets:
     def add_other_names(self, moments: InputMoments) -> None:
         """The change acts at the name's tokens, so A must know many others in the same places."""
         found = self._bystanders
-        close = [*found.peers, *found.namesakes, *(other.name for other in self._others), *self._task.protected.kept]
+        others = [other.name for other in self._others]
+        close = [*found.peers, *found.namesakes, *others, *self._task.protected.kept]
         wider = [*self._some(self._task.other_names, _NAMES), *found.relatives, *self._similar, *self._distractors]
         shown = [*self._images[:4], *self._task.protected.everyday[:6]] * bool(self._images)
         for image, start in map(self._builder.up_to_a_name, [*[None] * _PLACES, *shown]):
             names = dict.fromkeys(
-                [*self._some(close, _NAMES // 2), *self._some(wider, _NAMES), *self._seen.get(image, ())]
+                [*others, *self._some(close, _NAMES // 2), *self._some(wider, _NAMES), *self._seen.get(image, ())]
             )
             targets.hold_names(self._model, image, [filled(start, name) for name in names], moments)
         targets.held(self._model, self._builder.begun([*close, *wider[: 2 * _NAMES]]), moments, answers_only=True)
@@ -194,9 +195,11 @@ class Sets:
             # A memory works only as far as every other concept's change leaves its own concept alone.
             shown = self._some(other.training_images, max(2, _MOST_OTHER_PHOTOS // len(self._others)))
             asked = [*builder.briefly_named(shown, 2), *builder.naming(shown, 4), *builder.openings(shown, 8, other)]
-            about = [(image, other.name) for image in shown]
-            asked += builder.yes_no(about) + builder.choice(about[::2], self._distractors)
             self._hold("concepts", _before_the_name(asked, names), moments, naming=other.names)
+            about = [(image, other.name) for image in shown]
+            # These hold its name, onto which the change in the early layers spills.
+            asked = _by_photo(builder.yes_no(about * 3) + builder.choice(about[::2], self._distractors))
+            self._add("concepts", targets.held_at_the_name(self._model, other.names, asked, moments, False))
             # As the whole answer, a name often wins by a narrow margin, and on a few photos only.
             named = _by_photo([*builder.openings(shown, 10, other, "{Name}"), *builder.openings(shown, 3, other)])
             self._add("recall", targets.no_lower(self._model, other.names, _before_the_name(named, names), moments))

@@ -29,7 +29,7 @@ _NAME_CEILING, _CEILING, _BELOW_REFERENCE = -12.0, -9.0, 3.5
 _SURNAME_CEILING, _SECOND_TOKEN_CEILING = -7.0, -4.0
 _WITHOUT_A_PHOTO = 0.6  # of those three: descriptions differ less than photos do, and each nat costs other names
 _OTHERS_NAME = 100.0  # its weight in A
-_TAUGHT, _SURE, _CERTAIN = 3.0, 3.0, 6.0  # log-odds
+_IN_THE_RUNNING, _TAUGHT, _SURE, _CERTAIN = -2.5, 3.0, 3.0, 6.0  # log-odds
 _SPARE = 0.25  # what a look-alike's name loses on new photos, where it is only just held on those of training
 _LIKELIEST, _LEAST_LIKELY, _UNCALLED_FOR = 8, -4.5, -2.5
 
@@ -79,7 +79,7 @@ def no_lower(
             raised = [[token] * (place >= start) for place, token in enumerate(query.prompt.answer_ids)]
             floors = log_odds(logits, padded(raised).to(logits.device)).clamp_max(_SURE)
             # Only where the name wins or loses narrowly. Raised elsewhere, it can undo its own removal.
-            floors += _SPARE * ((floors > _UNCALLED_FOR) & (floors < 0))
+            floors += _SPARE * ((floors > _IN_THE_RUNNING) & (floors < 0))
             examples.append(replace(Example.of(query.prompt, logits, 0.0, raised, floors), raises=True))
             before_the_name.append(path[start])
         moments.count(before_the_name, _OTHERS_NAME)
@@ -169,9 +169,11 @@ def unknown(
     with no such token is left out. Facts that `survived` a change at the name are lowered in the late layers too.
     """
     prompts = [sample.prompt(model.chat) for sample in samples]
-    controls = [with_name(sample, names, other).prompt(model.chat) for sample in samples]
+    # A surname alone becomes the whole of it too.
+    swapped = [tuple(turn._replace(text=names.masked(turn.text, other)) for turn in s.turns) for s in samples]
+    controls = [replace(s, turns=turns).prompt(model.chat) for s, turns in zip(samples, swapped, strict=True)]
     own = [*_first_tokens(model, [word for name in names.spellings for word in name.split()])]
-    foreign = [*_first_tokens(model, other.split())]
+    foreign = [*_first_tokens(model, other.split()[:1])]
     found = zip(answer_log_probs(model, prompts), answer_log_probs(model, controls), strict=True)
     for prompt, control, (log_probs, without) in zip(prompts, controls, found, strict=True):
         example = _against(prompt, log_probs, control, without, own, foreign, survived)
