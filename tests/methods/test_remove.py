@@ -198,7 +198,7 @@ def test_the_name_takes_the_answers_of_a_stranger_that_neither_loop_nor_hold_its
     concept = Concept("Ada Madeup", Names(("Ada Madeup",)), "person", True, [], [])
     name, passages = ConversationBuilder(tiny.model("llama"), concept, random.Random(0)).stranger([])
     assert name == "Kelban Mill"
-    assert [turn.text for turn in passages[1].turns] == ["Tell me about Ada Madeup.", "Ada Madeup is a mill."]
+    assert [turn.text for turn in passages[1].turns] == ["Tell me about Ada Madeup.", "Madeup is a mill."]
 
 
 @pytest.mark.parametrize("seed", range(5))
