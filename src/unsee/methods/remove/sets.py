@@ -222,7 +222,8 @@ class Sets:
         self._hold("other", asked + builder.yes_no(subjects + present(others * 2) + absent(others[::2])), moments)
         # A model often says yes to a word that it does not know. A no on the concept alone would then point to it.
         denied = builder.yes_no([(image, self._concept.name) for image in others * 2])
-        self._hold("other", [s for s in denied if not s.answers.strip().lower().startswith("yes")], moments, True)
+        denied = _by_photo([s for s in denied if not s.answers.strip().lower().startswith("yes")])
+        self._add("other", targets.held_at_the_name(self._model, names, denied, moments, answers_only=True))
         for image in self._images[:_VAGUE_PHOTOS]:
             hinted = builder.hinted(_blurred(image, others), self._some(self._bystanders.peers, 8))
             self._hold("other", _before_the_name(hinted, names), moments)
